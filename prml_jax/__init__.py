@@ -1,0 +1,1 @@
+"""Probabilistic PCA and the relevance vector machine, batched and checked by autodiff."""
