@@ -1,0 +1,149 @@
+"""A cache of compiled programs that notices when a function's captured data has changed.
+
+`jit` bakes captured arrays into the program. Someone who redefines `X` in a notebook and checks the
+same objective again would otherwise get a verdict on the old data.
+"""
+
+import functools
+import gc
+import inspect
+import weakref
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_CAPACITY = 64
+_programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+
+
+def compiled(
+    build: Callable[..., Callable[..., Any]],
+    *ingredients: Any,
+    static: tuple[Hashable, ...] = (),
+    like: tuple[Any, ...],
+) -> Callable[..., Any]:
+    """`build(*ingredients, *static)`, compiled for arguments shaped `like` these."""
+    arrays, structure = jax.tree.flatten(like)
+    signature = (structure, *((x.shape, x.dtype) for x in arrays), jax.config.jax_enable_x64)
+    key = (build, static, signature, _fingerprint(ingredients, set()))
+    program = _programs.pop(key, None) or _compile(lambda: build(*ingredients, *static), like)
+    _programs[key] = program
+    if len(_programs) > _CAPACITY:
+        _programs.popitem(last=False)
+    return program
+
+
+def _compile(build: Callable[[], Callable[..., Any]], like: tuple[Any, ...]) -> Callable[..., Any]:
+    """Like `jit`, but safe for NumPy arrays that are captured both with and without float64.
+
+    While any trace holds a captured NumPy array, JAX reuses that conversion of it in every other
+    trace, whatever the precision, and then fails or silently rounds the data. So a float32 copy
+    left by the user's own `jit` must be dropped first, and our float64 one must not stay behind.
+    """
+    try:
+        jaxpr, shapes = jax.make_jaxpr(build(), return_shape=True)(*like)
+        stale = any(x.dtype in (np.float32, np.int32) for x in _captured_arrays(jaxpr))
+    except TypeError as error:
+        if not (stale := "same dtypes" in str(error)) or not jax.config.jax_enable_x64:
+            raise
+    if stale and jax.config.jax_enable_x64:
+        jaxpr = None
+        _forget_traces()
+        jaxpr, shapes = jax.make_jaxpr(build(), return_shape=True)(*like)
+
+    # As arguments, large constants are not folded by the compiler either.
+    constants = [jnp.array(np.array(x) if isinstance(x, np.ndarray) else x) for x in jaxpr.consts]
+    executable = _executable(jaxpr, jax.tree.structure(shapes), constants, like)
+    conversions = [weakref.ref(x) for x in _captured_arrays(jaxpr)]
+    del jaxpr
+    if any(alive() is not None for alive in conversions):
+        gc.collect()
+    if any(alive() is not None for alive in conversions):
+        _forget_traces()
+    return functools.partial(executable, constants)
+
+
+def _executable(jaxpr: Any, outputs: Any, constants: list[Any], like: tuple[Any, ...]) -> Any:
+    holder = [jaxpr.jaxpr]
+
+    def run(constants: list[Any], *arguments: Any) -> Any:
+        # pop: the executable keeps this function, which must not keep the trace.
+        flat = jax.core.eval_jaxpr(holder.pop(), constants, *jax.tree.leaves(arguments))
+        return outputs.unflatten(flat)
+
+    return jax.jit(run).lower(constants, *like).compile()
+
+
+def _forget_traces() -> None:
+    jax.clear_caches()
+    gc.collect()
+
+
+def _captured_arrays(jaxpr: Any) -> list[np.ndarray]:
+    arrays = [x for x in getattr(jaxpr, "consts", ()) if isinstance(x, np.ndarray)]
+    inner = (value for equation in jaxpr.eqns for value in equation.params.values())
+    return arrays + [
+        x for value in inner if hasattr(value, "eqns") for x in _captured_arrays(value)
+    ]
+
+
+class _Identity:
+    """Compares by identity, and keeps its object alive so that the address is not reused."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def _fingerprint(value: Any, seen: set[int]) -> Hashable:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, value.dtype, zlib.crc32(value.tobytes())
+    if isinstance(value, int | float | str):
+        return repr(value)
+    if id(value) in seen:
+        return None
+    if isinstance(value, tuple):
+        return tuple(_fingerprint(item, seen) for item in value)
+    seen = seen | {id(value)}
+    if isinstance(value, dict):
+        return _Identity(value), _fingerprint(tuple(value.values()), seen)
+    if isinstance(value, functools.partial):
+        return _fingerprint((value.func, value.args, tuple(value.keywords.items())), seen)
+    if inspect.ismethod(value):
+        owner = value.__self__
+        return _fingerprint((value.__func__, owner, getattr(owner, "__dict__", None)), seen)
+    if inspect.isfunction(value):
+        return _Identity(value), _fingerprint(_captured(value), seen)
+    return _Identity(value)
+
+
+def _captured(function: Any) -> tuple[Any, ...]:
+    """What a function reads from outside, short of functions imported from other modules."""
+    names, codes = [], [function.__code__]
+    while codes:
+        code = codes.pop()
+        names += code.co_names
+        codes += filter(inspect.iscode, code.co_consts)
+    from_module = [
+        value
+        for value in map(function.__globals__.get, dict.fromkeys(names))
+        if not inspect.isfunction(value) or value.__globals__ is function.__globals__
+    ]
+    return (*from_module, *map(_contents, function.__closure__ or ()))
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # a variable of the enclosing function that is not assigned yet
+        return None
