@@ -63,7 +63,9 @@ def locate(
     move = top.point - start.point
     if not np.any(np.abs(move) > rtol * start.scale):
         move = start.step
-    is_off = layout.largest(move / start.scale) > rtol
+    is_off = layout.largest(move / np.maximum(rtol * start.scale, 4 * start.blur)) > 1
+    if not is_off.any():
+        is_off = layout.largest(move / start.scale) > rtol
     suspects = [leaf for leaf in _by_size(layout, move / start.width) if is_off[leaf]]
 
     repairs = [[leaf] for leaf in suspects[:_REPAIRS]]

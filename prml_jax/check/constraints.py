@@ -16,7 +16,7 @@ Verdicts = Bool[np.ndarray, " members"]
 
 
 def _for_each_member(flags: Bool[np.ndarray, "members *shape"]) -> Verdicts:
-    return flags.all(axis=tuple(range(1, flags.ndim)))
+    return np.asarray(flags.all(axis=tuple(range(1, flags.ndim))))
 
 
 class Constraint:
@@ -109,10 +109,14 @@ class _PositiveDefinite(Constraint):
     def encode(self, leaves: Leaves, eps: float) -> Leaves:
         size = leaves.shape[-1]
         factor, rest = np.zeros_like(leaves), leaves.copy()
+        # Row k holds the sizes of the terms that were combined into pivot k, hence its rounding.
+        terms = np.sqrt(np.abs(leaves)) * np.eye(size)
         for k in range(size):
             pivot = rest[..., k, k, None]
-            singular = pivot <= 4 * size * eps * np.abs(leaves[..., k, k, None])
-            factor[..., k:, k] = rest[..., k:, k] / np.sqrt(np.where(singular, np.inf, pivot))
+            singular = pivot <= 4 * size * eps * np.sum(terms[..., k, :] ** 2, -1, keepdims=True)
+            root = np.sqrt(np.where(singular, np.inf, pivot))
+            factor[..., k:, k] = rest[..., k:, k] / root
+            terms -= (factor[..., k] / root)[..., None] * terms[..., None, k, :]
             rest -= factor[..., :, k, None] * factor[..., None, :, k]
         return factor
 

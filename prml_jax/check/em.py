@@ -154,7 +154,7 @@ def _step_program(
         stats = e_step(old, data)
         new = m_step(stats, data)
         before, after = (jax.tree.map(np.shape, params) for params in (old, new))
-        if jax.tree.structure(old) != jax.tree.structure(new) or str(before) != str(after):
+        if jax.tree.flatten(before) != jax.tree.flatten(after):
             raise ValueError(f"m_step must return parameters shaped like {before}, not {after}")
         return old, data, stats, new
 

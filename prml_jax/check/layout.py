@@ -123,6 +123,7 @@ def flatten(params: PyTree, constraints: PyTree, scale: PyTree, rtol: float) -> 
 
 
 def _one_for_each_leaf(prefix: PyTree, params: PyTree, argument: str) -> list[Any]:
+    structure: Any
     values, structure = jax.tree.flatten(prefix, is_leaf=lambda node: node is None)
     try:
         subtrees = structure.flatten_up_to(params)

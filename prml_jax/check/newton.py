@@ -54,22 +54,23 @@ def expand(surface: Surface, member: int, point: Vector, *, saddles: bool = Fals
 
     # The objective's size, shared among the entries, turns a curvature into a length. Both grow
     # with N and with the objective's units, so the length depends on neither.
-    n_live = max(np.count_nonzero(curved | (gradient != 0)), 1)
+    n_live = int(np.sum(curved | (gradient != 0))) or 1
     leverage = float(np.max(np.abs(point) * stiffness)) ** 2
     share = max(abs(value) / n_live, eps**2 * leverage) or 1.0
-    width = np.where(curved, np.sqrt(share) / stiffness, typical)
-    unit = width / np.sqrt(share)
+    width = np.where(curved, share**0.5 / stiffness, typical)
+    if np.any(suspect := width > 100 * typical):
+        width = np.where(
+            suspect & _bends_by_rounding(surface, member, point, width), typical, width
+        )
+    unit = width / share**0.5
 
     value_noise, gradient_noise = _rounding(surface, member, point, width, stiffness, movable)
     # The cap keeps a kink or a jump from passing as rounding.
     noise = np.clip(gradient_noise * unit, eps * share**0.5, 1e-4 * max(share, leverage) ** 0.5)
     noise *= _NOISE_MARGIN
 
-    # An entry with a coarse grid of floats (1e7 ± 1e-7) keeps a slope that no value can remove.
-    # Left in, it would drag along the entries that are coupled with it.
+    slope = np.where(movable, gradient * unit, 0)
     grain = _ULPS * eps * np.abs(point)
-    coarse = curved & (grain > eps**0.5 * width) & (np.abs(gradient) * unit**2 <= grain)
-    slope = np.where(movable & ~coarse, gradient * unit, 0)
     value_noise = 32 * max(value_noise, eps * abs(value))
     value_noise += float(np.sum((grain * stiffness) ** 2))
 
@@ -77,12 +78,17 @@ def expand(surface: Surface, member: int, point: Vector, *, saddles: bool = Fals
     slides = (np.abs(slope) > noise) & (np.abs(to_bound) * stiffness**2 < np.abs(gradient))
     slides &= np.isfinite(to_bound)
     free = curved & ~slides
-    for _ in range(_ACTIVE_SET_ROUNDS):
-        step, blur, solved = curvature.solve(slope, noise, free, unit)
-        blocked = free & (np.where(step > 0, upper, lower) == point) & (step != 0)
+    # An entry on a coarse grid of floats (1e7 ± 1e-7) keeps a step that no value can take. Like
+    # one against a bound it must stand still, or it would drag along the entries coupled with it.
+    coarse = grain > eps**0.5 * width
+    step, blur, solved = curvature.solve(slope, noise, free, unit)
+    for _round in range(_ACTIVE_SET_ROUNDS):
+        blocked = np.where(step > 0, upper, lower) == point
+        blocked = (blocked | (coarse & (np.abs(step) * unit <= grain))) & (step != 0)
         if not blocked.any():
             break
         free = free & ~blocked
+        step, _, solved = curvature.solve(slope, noise, free, unit)
     straight = ~curved & (np.abs(slope) > noise)
     step = np.where(slides, to_bound, np.where(straight, slope / flat, step) * unit)
     gain = float(np.sum(slope / unit * step * np.where(free, 0.5, 1)))
@@ -91,7 +97,7 @@ def expand(surface: Surface, member: int, point: Vector, *, saddles: bool = Fals
     given = surface.candidates.scale[member]
     natural = np.maximum(np.abs(point), surface.precision.zero * width)
     # An exact fit leaves the objective no size, and so gives a zero entry no width.
-    lost = 256 * blur * unit
+    lost = 64 * blur * unit
     is_zero = (np.abs(point) <= lost) & ((point * stiffness) ** 2 <= eps * leverage)
     natural = np.where(is_zero, np.maximum(natural, lost / surface.precision.rtol), natural)
     reach = np.where(
@@ -145,7 +151,7 @@ def _derivatives(
 
     def product(directions: Rows) -> Rows:
         rows = np.where(movable, -surface.probe(member, point, directions).hessian_product, 0)
-        _require_finite("curvature", rows, ~np.isfinite(rows).all(axis=0))
+        _require_finite("curvature", rows, np.asarray(~np.isfinite(rows).all(axis=0)))
         return rows
 
     # One random product finds the padding, which then costs nothing more.
@@ -164,6 +170,22 @@ def _derivatives(
 def _require_finite(quantity: str, values: float | np.ndarray, entries: Mask) -> None:
     if not np.all(np.isfinite(values)):
         raise NotFiniteError(quantity, entries)
+
+
+def _bends_by_rounding(surface: Surface, member: int, point: Vector, width: Vector) -> Mask:
+    """The entries whose curvature is only rounding error: a tiny move changes it altogether.
+
+    Scaled up to order one like the rest, such a curvature would mask a real saddle.
+    """
+    random = np.random.default_rng(0)
+    shape, eps = (_NOISE_PROBES, len(point)), surface.precision.eps
+    moves = random.uniform(-1, 1, shape) * eps ** (2 / 3) * np.minimum(np.abs(point), width)
+    directions = random.uniform(-1, 1, shape) * width
+    here, there = (
+        surface.probe(member, at, directions).hessian_product
+        for at in (point, surface.feasible(member, point + moves))
+    )
+    return np.abs(there - here).max(axis=0) > 0.25 * np.abs(here).max(axis=0)
 
 
 def _rounding(

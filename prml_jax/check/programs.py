@@ -4,6 +4,7 @@
 same objective again would otherwise get a verdict on the old data.
 """
 
+import contextlib
 import functools
 import gc
 import inspect
@@ -18,7 +19,23 @@ import jax.numpy as jnp
 import numpy as np
 
 _CAPACITY = 64
+# On CPU these compile five times faster, into code that runs about three times slower.
+_HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_LITTLE_WORK = 2e7
 _programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+
+
+def x64_enabled() -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+
+
+def finish(lowered: jax.stages.Lowered, hasty: bool) -> Callable[..., Any]:
+    """Compile. Haste pays when the program will spend less time running than compiling."""
+    if hasty and jax.default_backend() == "cpu":
+        # XLA's options come and go, and the check works without them.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            return lowered.compile(_HASTY)
+    return lowered.compile()
 
 
 def compiled(
@@ -26,39 +43,52 @@ def compiled(
     *ingredients: Any,
     static: tuple[Hashable, ...] = (),
     like: tuple[Any, ...],
+    passes: int = 1,
 ) -> Callable[..., Any]:
-    """`build(*ingredients, *static)`, compiled for arguments shaped `like` these."""
+    """`build(*ingredients, *static)`, compiled for arguments shaped `like` these.
+
+    `passes` estimates how many times the caller will have the program read all of its data.
+    """
     arrays, structure = jax.tree.flatten(like)
-    signature = (structure, *((x.shape, x.dtype) for x in arrays), jax.config.jax_enable_x64)
+    signature = (structure, *((x.shape, x.dtype) for x in arrays), x64_enabled())
     key = (build, static, signature, _fingerprint(ingredients, set()))
-    program = _programs.pop(key, None) or _compile(lambda: build(*ingredients, *static), like)
+    program = _programs.pop(key, None) or _compile(
+        lambda: build(*ingredients, *static), like, passes
+    )
     _programs[key] = program
     if len(_programs) > _CAPACITY:
         _programs.popitem(last=False)
     return program
 
 
-def _compile(build: Callable[[], Callable[..., Any]], like: tuple[Any, ...]) -> Callable[..., Any]:
+def _compile(
+    build: Callable[[], Callable[..., Any]], like: tuple[Any, ...], passes: int
+) -> Callable[..., Any]:
     """Like `jit`, but safe for NumPy arrays that are captured both with and without float64.
 
     While any trace holds a captured NumPy array, JAX reuses that conversion of it in every other
     trace, whatever the precision, and then fails or silently rounds the data. So a float32 copy
     left by the user's own `jit` must be dropped first, and our float64 one must not stay behind.
     """
+    traces = []
     try:
-        jaxpr, shapes = jax.make_jaxpr(build(), return_shape=True)(*like)
-        stale = any(x.dtype in (np.float32, np.int32) for x in _captured_arrays(jaxpr))
+        traces.append(jax.make_jaxpr(build(), return_shape=True)(*like))
+        stale = any(x.dtype in (np.float32, np.int32) for x in _captured_arrays(traces[0][0]))
     except TypeError as error:
-        if not (stale := "same dtypes" in str(error)) or not jax.config.jax_enable_x64:
+        if not (stale := "same dtypes" in str(error)) or not x64_enabled():
             raise
-    if stale and jax.config.jax_enable_x64:
-        jaxpr = None
+    if stale and x64_enabled():
+        traces.clear()
         _forget_traces()
-        jaxpr, shapes = jax.make_jaxpr(build(), return_shape=True)(*like)
+        traces.append(jax.make_jaxpr(build(), return_shape=True)(*like))
+    jaxpr, shapes = traces.pop()
 
     # As arguments, large constants are not folded by the compiler either.
     constants = [jnp.array(np.array(x) if isinstance(x, np.ndarray) else x) for x in jaxpr.consts]
-    executable = _executable(jaxpr, jax.tree.structure(shapes), constants, like)
+    work = passes * sum(x.size for x in jax.tree.leaves((constants, like)))
+    executable = finish(
+        _lower(jaxpr, jax.tree.structure(shapes), constants, like), work < _LITTLE_WORK
+    )
     conversions = [weakref.ref(x) for x in _captured_arrays(jaxpr)]
     del jaxpr
     if any(alive() is not None for alive in conversions):
@@ -68,7 +98,7 @@ def _compile(build: Callable[[], Callable[..., Any]], like: tuple[Any, ...]) -> 
     return functools.partial(executable, constants)
 
 
-def _executable(jaxpr: Any, outputs: Any, constants: list[Any], like: tuple[Any, ...]) -> Any:
+def _lower(jaxpr: Any, outputs: Any, constants: list[Any], like: tuple[Any, ...]) -> Any:
     holder = [jaxpr.jaxpr]
 
     def run(constants: list[Any], *arguments: Any) -> Any:
@@ -76,7 +106,7 @@ def _executable(jaxpr: Any, outputs: Any, constants: list[Any], like: tuple[Any,
         flat = jax.core.eval_jaxpr(holder.pop(), constants, *jax.tree.leaves(arguments))
         return outputs.unflatten(flat)
 
-    return jax.jit(run).lower(constants, *like).compile()
+    return jax.jit(run).lower(constants, *like)
 
 
 def _forget_traces() -> None:

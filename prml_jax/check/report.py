@@ -153,7 +153,9 @@ class Reports(Printable, Sequence[Report]):
 
     def _page(self) -> Page:
         if self.ok:
-            return Page(f"ok: all {len(self)} members are at a maximum")
+            single = self[0].precision == "float32"
+            caveat = ["in float32, so see each member's resolution"] if single else []
+            return Page(f"ok: all {len(self)} members are at a maximum", notes=caveat)
         failed = np.flatnonzero(~self.passed).tolist()
         table = [("member", "look at", "reason")]
         table += [(str(i), ", ".join(self[i].blamed), self[i].reason) for i in failed[:LISTED]]

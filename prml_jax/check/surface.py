@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from prml_jax.check.layout import Candidates, Layout, Rows, Vector
-from prml_jax.check.programs import compiled
+from prml_jax.check.programs import compiled, x64_enabled
 
 Objective = Callable[[PyTree, PyTree], Any]
 
@@ -53,7 +53,7 @@ class Surface:
         self.layout = layout = candidates.layout
         dtypes = [leaf.dtype for leaf in layout.leaves]
         self._single = layout.spread(np.array([dtype == np.float32 for dtype in dtypes]))
-        self.x64 = bool(jax.config.jax_enable_x64) or any(
+        self.x64 = x64_enabled() or any(
             dtype == np.float64 for dtype in dtypes + [x.dtype for x in jax.tree.leaves(data)]
         )
         self._rows_per_call = int(np.clip(2**14 // layout.size, 1, 64))
@@ -61,7 +61,11 @@ class Surface:
             self._data = jax.tree.map(lambda x: jax.device_put(np.array(x)), data)
             idle = self._arguments(np.zeros(0, int), np.zeros((2, 0, layout.size)))
             self._program = compiled(
-                _probe_program, objective, static=(layout, curvature), like=idle
+                _probe_program,
+                objective,
+                static=(layout, curvature),
+                like=idle,
+                passes=layout.size + 400,
             )
             _, sample = self._program(*idle)
         single = self._single.any() or sample.dtype != np.float64

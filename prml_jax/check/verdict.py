@@ -107,7 +107,7 @@ class Verdict:
             failure=self.failure,
             reason=self.reason,
             leaves=tuple(
-                LeafReport(leaf.name, *figures[:, index].tolist(), blamed=index in blamed)
+                LeafReport._make([leaf.name, *figures[:, index].tolist(), index in blamed])
                 for index, leaf in enumerate(layout.leaves)
             ),
             blamed=tuple(layout.leaves[index].name for index in blamed),

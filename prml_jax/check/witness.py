@@ -16,6 +16,7 @@ from jaxtyping import Float
 from prml_jax.check.ascent import walk
 from prml_jax.check.layout import Rows, Vector
 from prml_jax.check.newton import Expansion
+from prml_jax.check.programs import finish
 from prml_jax.check.surface import Surface, arithmetic
 
 _RADII = (1e-2, 1e-4, 1e-6)  # of the reach; a start that misses the hill is retried nearer
@@ -118,8 +119,8 @@ def _climb(
             moves = moves / 4
 
     search(np.arange(len(points)), starts - centres)
-    first_values = values.copy()
-    propose = _Proposer(capacity, surface.layout.size, surface.x64)
+    first_values, targets = values.copy(), np.array([origin.value for origin in origins])
+    propose = _Proposer(surface, capacity)
     stalls = np.where(np.isfinite(values), 0, 2)
     stride = np.full((len(points), 1), _RADII[0])
     for _ in range(_STEPS):
@@ -137,19 +138,24 @@ def _climb(
         search(rows, moves * reach)
         travelled = np.abs((points - previous) / reach).max(axis=1, keepdims=True)
         stride = np.where(travelled > 0, travelled, stride)
-        stalls = np.where(values - before > slack / 100, 0, stalls + 1)
+        # A climb from below ends when it is all but back, or is crawling where it cannot get back.
+        deficit = np.maximum(targets - values, 0)
+        stalls = np.where(values - before > slack / 100 + deficit / 1000, 0, stalls + 1)
+        stalls[(deficit > 0) & (deficit < 1e-6 * (targets - first_values))] = 2
     return first_values, values, points
 
 
 class _Proposer:
     """optax's L-BFGS directions, padded to a few shapes so that checks share the programs."""
 
-    def __init__(self, capacity: int, size: int, x64: bool) -> None:
+    def __init__(self, surface: Surface, capacity: int) -> None:
+        (n_members, size), x64 = surface.candidates.points.shape, surface.x64
         padded = next((bucket for bucket in (64, 256, 1024) if size <= bucket), size)
         self._buffer = np.zeros((2, capacity, padded), "f8" if x64 else "f4")
         self._x64 = x64
+        hasty = n_members * padded < 10_000
         with arithmetic(x64):
-            shapes, self._update = _lbfgs(capacity, padded, self._buffer.dtype)
+            shapes, self._update = _lbfgs(capacity, padded, self._buffer.dtype, hasty)
         self._state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
     def __call__(self, positions: Rows, slopes: Rows) -> Rows:
@@ -162,11 +168,13 @@ class _Proposer:
 
 
 @functools.lru_cache(maxsize=32)
-def _lbfgs(capacity: int, size: int, dtype: np.dtype) -> tuple[Any, Callable[..., Any]]:
+def _lbfgs(
+    capacity: int, size: int, dtype: np.dtype, hasty: bool
+) -> tuple[Any, Callable[..., Any]]:
     import optax  # slow to import, and not needed with witness=False
 
     lbfgs = optax.scale_by_lbfgs(memory_size=10 if size <= 1024 else 4)
     rows = jax.ShapeDtypeStruct((capacity, size), dtype)
     state = jax.eval_shape(jax.vmap(lbfgs.init), rows)
     update = jax.jit(jax.vmap(lbfgs.update), donate_argnums=1)
-    return state, update.lower(rows, state, rows).compile()
+    return state, finish(update.lower(rows, state, rows), hasty)
