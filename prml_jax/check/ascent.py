@@ -61,7 +61,7 @@ def locate(
     layout = surface.layout
     top = ascend(surface, start, rtol)
     move = top.point - start.point
-    if not np.any(np.abs(move) > rtol * start.scale):
+    if not (np.all(np.isfinite(move)) and np.any(np.abs(move) > rtol * start.scale)):
         move = start.step
     is_off = layout.largest(move / np.maximum(rtol * start.scale, 4 * start.blur)) > 1
     if not is_off.any():

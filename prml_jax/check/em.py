@@ -158,7 +158,7 @@ def _step_program(
             raise ValueError(f"m_step must return parameters shaped like {before}, not {after}")
         return old, data, stats, new
 
-    # Not vmap, for the reason given in `surface`.
+    # Unlike vmap, a loop gives a problem the same rounding alone as among others.
     return functools.partial(jax.lax.map, step)
 
 

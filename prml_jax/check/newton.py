@@ -35,7 +35,7 @@ class Expansion(NamedTuple):
     blur: Vector  # errors below this are lost in rounding
     gradient_noise: Vector
     value_noise: float
-    curved: bool
+    constant: bool  # no entry has any slope or curvature
     solved: bool
     uphill: Vector | None  # a direction in which the objective curves upwards
 
@@ -55,7 +55,7 @@ def expand(surface: Surface, member: int, point: Vector, *, saddles: bool = Fals
     # The objective's size, shared among the entries, turns a curvature into a length. Both grow
     # with N and with the objective's units, so the length depends on neither.
     n_live = int(np.sum(curved | (gradient != 0))) or 1
-    leverage = float(np.max(np.abs(point) * stiffness)) ** 2
+    leverage = float(np.max(np.square(point * stiffness)))
     share = max(abs(value) / n_live, eps**2 * leverage) or 1.0
     width = np.where(curved, share**0.5 / stiffness, typical)
     if np.any(suspect := width > 100 * typical):
@@ -63,6 +63,7 @@ def expand(surface: Surface, member: int, point: Vector, *, saddles: bool = Fals
             suspect & _bends_by_rounding(surface, member, point, width), typical, width
         )
     unit = width / share**0.5
+    _require_finite("curvature", unit, ~np.isfinite(unit))
 
     value_noise, gradient_noise = _rounding(surface, member, point, width, stiffness, movable)
     # The cap keeps a kink or a jump from passing as rounding.
@@ -125,7 +126,7 @@ def expand(surface: Surface, member: int, point: Vector, *, saddles: bool = Fals
         blur=blur * unit,
         gradient_noise=noise / unit,
         value_noise=value_noise,
-        curved=bool(curved.any()),
+        constant=not (curved.any() or gradient.any()),
         solved=solved,
         uphill=uphill,
     )

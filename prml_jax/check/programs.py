@@ -1,4 +1,4 @@
-"""A cache of compiled programs that notices when a function's captured data has changed.
+"""Compile the checks' programs, with a cache that notices when captured data has changed.
 
 `jit` bakes captured arrays into the program. Someone who redefines `X` in a notebook and checks the
 same objective again would otherwise get a verdict on the old data.
@@ -15,8 +15,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+
+from prml_jax.check.rewrite import rewrite
 
 _CAPACITY = 64
 # On CPU these compile five times faster, into code that runs about three times slower.
@@ -83,30 +84,20 @@ def _compile(
         traces.append(jax.make_jaxpr(build(), return_shape=True)(*like))
     jaxpr, shapes = traces.pop()
 
-    # As arguments, large constants are not folded by the compiler either.
-    constants = [jnp.array(np.array(x) if isinstance(x, np.ndarray) else x) for x in jaxpr.consts]
-    work = passes * sum(x.size for x in jax.tree.leaves((constants, like)))
-    executable = finish(
-        _lower(jaxpr, jax.tree.structure(shapes), constants, like), work < _LITTLE_WORK
-    )
-    conversions = [weakref.ref(x) for x in _captured_arrays(jaxpr)]
-    del jaxpr
-    if any(alive() is not None for alive in conversions):
-        gc.collect()
-    if any(alive() is not None for alive in conversions):
-        _forget_traces()
-    return functools.partial(executable, constants)
+    conversions = [weakref.ref(x) for x in _captured_arrays(jaxpr) if x.itemsize == 8]
+    jaxpr = rewrite(jaxpr)
+    for release in (gc.collect, _forget_traces):
+        if any(alive() is not None for alive in conversions):
+            release()
 
-
-def _lower(jaxpr: Any, outputs: Any, constants: list[Any], like: tuple[Any, ...]) -> Any:
-    holder = [jaxpr.jaxpr]
-
+    # As arguments, large constants are not folded by the compiler.
     def run(constants: list[Any], *arguments: Any) -> Any:
-        # pop: the executable keeps this function, which must not keep the trace.
-        flat = jax.core.eval_jaxpr(holder.pop(), constants, *jax.tree.leaves(arguments))
-        return outputs.unflatten(flat)
+        flat = jax.core.eval_jaxpr(jaxpr.jaxpr, constants, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), flat)
 
-    return jax.jit(run).lower(constants, *like)
+    work = passes * sum(x.size for x in jax.tree.leaves((jaxpr.consts, like)))
+    executable = finish(jax.jit(run).lower(jaxpr.consts, *like), hasty=work < _LITTLE_WORK)
+    return functools.partial(executable, jaxpr.consts)
 
 
 def _forget_traces() -> None:

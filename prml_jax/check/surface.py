@@ -127,8 +127,8 @@ def _probe_program(objective: Objective, layout: Layout, curvature: bool) -> Cal
             dtypes.append(value.dtype)
             return results.at[row].set(jnp.concatenate([value[None], gradient, product]))
 
-        # A loop and not vmap: vmap would batch the objective's LAPACK calls, which can deadlock
-        # jaxlib 0.10 on CPU. The traced count also lets one program serve any number of rows.
+        # A loop and not vmap: the traced count lets one program serve any number of rows, and
+        # the objective's LAPACK calls stay unbatched (see `rewrite`).
         empty = jnp.zeros((len(members), 1 + 2 * layout.size), pairs.dtype)
         results = jax.lax.fori_loop(0, count, fill_row, empty)
         return results, jnp.zeros((), dtypes[0])  # tells the host the objective's own precision

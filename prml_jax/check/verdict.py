@@ -143,8 +143,8 @@ class Verdict:
             notes.append(f"rounding hides relative errors below {resolution:.0e}")
         if not here.solved:
             notes.append("conjugate gradients did not converge, so the distances may be larger")
-        if not np.any(here.gradient) and not here.curved:
-            notes.append("the objective has no slope or curvature in any free parameter here")
+        if here.constant:
+            notes.append("the objective has no slope or curvature in any parameter here")
         if self.testimony and self.testimony.better:
             margin = self.testimony.better[0] - here.value
             notes.append(f"a better optimum, higher by {margin:.3g}, lies further away")

@@ -73,10 +73,10 @@ def test_a_padded_batch_is_traced_once_and_judged_member_by_member():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["plain", "jitted"])
 def test_captured_data_still_serves_in_float32_afterwards(wrap):
-    x = np.linspace(0.1, 0.7, 9)
+    x = np.random.default_rng(0).uniform(size=1000)
     objective = wrap(lambda mean: -jnp.sum((x - mean) ** 2))
     check_maximum(objective, x.mean(), rtol=1e-13, witness=False).assert_ok()
-    assert jax.jit(objective)(0.0) == pytest.approx(-x @ x)
+    assert jax.jit(lambda mean: objective(mean))(0.0) == pytest.approx(-x @ x, rel=1e-5)
 
 
 def test_the_verdict_follows_captured_data_that_changes():

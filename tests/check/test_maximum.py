@@ -200,6 +200,7 @@ def test_shapes_at_the_origin(coefficients, failure):
     (report,) = check_maxima(polynomial, origin, np.array([coefficients], float))
     assert report.failure == failure, report
     assert report.ok or report.blamed
+    assert np.isfinite(report.distance)
 
 
 def test_the_witness_must_get_back_to_the_candidate():
