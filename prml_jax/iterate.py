@@ -1,0 +1,80 @@
+"""The convergence loop that every solver shares, and the status it gives each dataset."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+State = TypeVar("State")
+
+
+class Status(IntEnum):
+    """How a fit ended. Nothing raises inside `jit`, so solvers return one of these."""
+
+    RUNNING = -1
+    CONVERGED = 0
+    ITERATION_LIMIT = 1
+    NOISE_AT_FLOOR = 2
+    NOISE_UNDETERMINED = 3
+    TOO_FEW_ROWS = 4
+    EMPTY_COLUMN = 5
+    NON_FINITE = 6
+    BREAKDOWN = 7
+    SLOTS_FULL = 8
+
+    @property
+    def usable(self) -> bool:
+        return Status.CONVERGED <= self <= Status.NOISE_UNDETERMINED
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Info(NamedTuple):
+    """How a fit went. `history` is the objective after each iteration, then NaN."""
+
+    status: Int[Array, ""]
+    n_iter: Int[Array, ""]
+    objective: Float[Array, ""]
+    history: Float[Array, " history"]
+
+
+def first_status(*cases: tuple[ArrayLike, Any], otherwise: Any = Status.RUNNING) -> Int[Array, ""]:
+    """The status paired with the first condition that holds."""
+    status = jnp.asarray(otherwise, jnp.int32)
+    for condition, value in reversed(cases):
+        status = jnp.where(condition, jnp.asarray(value, jnp.int32), status)
+    return status
+
+
+def iterate(
+    step: Callable[[State], tuple[State, Float[Array, ""], Int[Array, ""]]],
+    state: State,
+    *,
+    status: Int[Array, ""],
+    objective: Float[Array, ""],
+    max_iter: ArrayLike,
+    history: int = 0,
+) -> tuple[State, Info]:
+    """Repeat `step`, which returns (state, objective, status), while the status is RUNNING.
+
+    `status` and `objective` describe the start: a dataset that has already failed takes no step.
+    """
+
+    def advance(carry: tuple[State, Info]) -> tuple[State, Info]:
+        state, info = carry
+        state, objective, status = step(state)
+        n_iter = info.n_iter + 1
+        status = first_status(
+            (~jnp.isfinite(objective), Status.BREAKDOWN),
+            (status != Status.RUNNING, status),
+            (n_iter >= max_iter, Status.ITERATION_LIMIT),
+        )
+        record = jnp.where(jnp.arange(history) == info.n_iter, objective, info.history)
+        return state, Info(status, n_iter, objective, record)
+
+    start = Info(status, jnp.int32(0), objective, jnp.full(history, jnp.nan, objective.dtype))
+    return lax.while_loop(lambda carry: carry[1].status == Status.RUNNING, advance, (state, start))

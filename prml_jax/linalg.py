@@ -1,0 +1,72 @@
+"""Small dense linear algebra, arranged for the way XLA runs it."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+# Up to this size, one elementwise pass over all the matrices beats a LAPACK call for each.
+ELEMENTWISE_LIMIT = 12
+
+
+def inverse_root(matrix: Float[Array, "K K"]) -> tuple[Float[Array, "K K"], Float[Array, ""]]:
+    """Lower-triangular R with RᵀR = matrix⁻¹, and ln|matrix|. NaN unless positive definite."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    root = lax.linalg.triangular_solve(factor, identity, lower=True)
+    return root, 2 * jnp.log(jnp.diagonal(factor)).sum()
+
+
+def inverse_roots(
+    matrices: Float[Array, "K K many"],
+) -> tuple[Float[Array, "K K many"], Float[Array, " many"]]:
+    """`inverse_root` of many matrices, which lie along the last axis so that they vectorise."""
+    size = len(matrices)
+    if size > ELEMENTWISE_LIMIT:
+        # Batched LAPACK calls from several threads deadlock jaxlib 0.10.2 on CPU.
+        roots, log_dets = lax.platform_dependent(
+            jnp.moveaxis(matrices, -1, 0),
+            cpu=lambda stack: lax.map(inverse_root, stack),
+            default=jax.vmap(inverse_root),
+        )
+        return jnp.moveaxis(roots, 0, -1), log_dets
+
+    # Gaussian elimination of [A | I] in one square: left of the pivot it holds the unit
+    # triangular inverse, and from the pivot on, the Schur complement.
+    row = jnp.arange(size)[:, None, None]
+    column = jnp.arange(size)[None, :, None]
+
+    def eliminate(pivot: Int[Array, ""], work: Array) -> Array:
+        multipliers = jnp.where(row[:, 0] > pivot, work[:, pivot] / work[pivot, pivot], 0)[:, None]
+        reduced = work - multipliers * work[pivot]
+        return jnp.where((column == pivot) & (row > pivot), -multipliers, reduced)
+
+    work = lax.fori_loop(0, size - 1, eliminate, matrices, unroll=size <= 4)
+    pivots = jnp.stack([work[k, k] for k in range(size)])
+    unit_inverse = jnp.where(column < row, work, column == row)
+    return unit_inverse * lax.rsqrt(pivots)[:, None], jnp.log(pivots).sum(0)
+
+
+def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
+    """Position of the largest entry along the last axis; among near ties, the first.
+
+    Non-negative floats order as their bits do, so the position can ride in the lowest bits of
+    one integer maximum. XLA vectorises that, and not `argmax`. Negative entries never win.
+    """
+    size = values.shape[-1]
+    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    low_bits = (1 << (size - 1).bit_length()) - 1
+    tagged = (lax.bitcast_convert_type(values, integer) | low_bits) - jnp.arange(size, dtype=integer)
+    return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)
+
+
+def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> Array:
+    """A⁻¹b for each column b, given `inverse_roots` of its own A or of one that all share."""
+    if roots.shape[-1] == 1:
+        return roots[..., 0].T @ (roots[..., 0] @ b)
+    return sum_leading(roots * sum_leading(roots.swapaxes(0, 1) * b[:, None])[:, None])
+
+
+def sum_leading(terms: Float[Array, "few *rest"]) -> Float[Array, "*rest"]:
+    """The sum over a short first axis, as additions, which XLA fuses with what makes the terms."""
+    return sum(terms[1:], terms[0])

@@ -1,0 +1,59 @@
+"""Floating-point policy: full-precision products, relative floors and safe centring."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Trace `function` with exact float32 products, where GPUs and TPUs would round them."""
+
+    @functools.wraps(function)
+    def traced(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return traced
+
+
+def as_float(values: ArrayLike) -> Array:
+    """`values` as a JAX array of its own floating type, or of the default one."""
+    array = jnp.asarray(values)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+
+
+def epsilon(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def noise_floor(variance: Float[Array, ""]) -> Float[Array, ""]:
+    """The least noise variance that rounding leaves measurable in data of this variance."""
+    return epsilon(variance) ** 0.75 * variance
+
+
+def positive_or(value: Array, fallback: ArrayLike) -> Array:
+    """`value` where it is positive. Guards a root or a division, and its gradient too."""
+    return jnp.where(value > 0, value, fallback)
+
+
+def centre(
+    values: Float[Array, "*columns N"], weights: Float[Array, "*#columns N"]
+) -> tuple[Float[Array, "*columns N"], Float[Array, "*columns"]]:
+    """Deviations from the weighted mean along the last axis, and that mean.
+
+    One entry is subtracted first, so a large offset costs no digits and a constant gives exact
+    zeros. Entries of weight zero must be finite.
+    """
+    heaviest = jnp.argmax(weights, axis=-1, keepdims=True)
+    heaviest = jnp.broadcast_to(heaviest, (*values.shape[:-1], 1))
+    anchor = jnp.take_along_axis(values, heaviest, axis=-1, mode="promise_in_bounds")
+    total = positive_or(weights.sum(-1, keepdims=True), 1)
+    shift = ((values - anchor) * weights).sum(-1, keepdims=True) / total
+    return values - anchor - shift, (anchor + shift)[..., 0]

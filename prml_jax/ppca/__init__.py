@@ -1,0 +1,31 @@
+"""Probabilistic PCA (PRML 12.2) as pure functions, safe under jit, vmap and grad."""
+
+from prml_jax.ppca.data import Data, Params, Stats, init, prepare, standardize
+from prml_jax.ppca.fitting import Fit, fit
+from prml_jax.ppca.inference import covariance, impute, latent_posterior, log_density, sample
+from prml_jax.ppca.objectives import expected_log_likelihood, log_likelihood
+from prml_jax.ppca.spectrum import closed_form
+from prml_jax.ppca.updates import e_step, em_step, expand, m_step
+
+__all__ = [
+    "Data",
+    "Fit",
+    "Params",
+    "Stats",
+    "closed_form",
+    "covariance",
+    "e_step",
+    "em_step",
+    "expand",
+    "expected_log_likelihood",
+    "fit",
+    "impute",
+    "init",
+    "latent_posterior",
+    "log_density",
+    "log_likelihood",
+    "m_step",
+    "prepare",
+    "sample",
+    "standardize",
+]

@@ -1,0 +1,104 @@
+"""PPCA's data, parameters and E-step statistics.
+
+Observations are columns here, as the book's xₙ are, so that work on all of them vectorises.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from prml_jax.numerics import as_float, centre, epsilon, positive_or
+
+
+class Params(NamedTuple):
+    """μ, W and σ² of p(x | z) = N(x | Wz + μ, σ²I), (12.32)."""
+
+    mean: Float[Array, " D"]
+    loadings: Float[Array, "D M"]
+    noise_variance: Float[Array, ""]
+
+
+class Stats(NamedTuple):
+    """E[zₙ] and cov[zₙ]. Complete data share one covariance, with a last axis of length 1."""
+
+    mean: Float[Array, "M N"]
+    covariance: Float[Array, "M M #N"]
+
+    @property
+    def second_moment(self) -> Float[Array, "M M N"]:
+        """E[zₙzₙᵀ] = cov[zₙ] + E[zₙ]E[zₙ]ᵀ, (12.55)."""
+        return self.covariance + self.mean[:, None] * self.mean
+
+
+class Data(NamedTuple):
+    """xₙ − x̄ with zeros in the gaps, where x̄ holds the mean of each column's observed values."""
+
+    centred: Float[Array, "D N"]
+    observed: Float[Array, "D N"] | None  # 1 or 0; None for complete data
+    weights: Float[Array, " N"]
+    sample_mean: Float[Array, " D"]
+
+    @property
+    def column_counts(self) -> Float[Array, " D"]:
+        if self.observed is None:
+            return jnp.full_like(self.sample_mean, self.weights.sum())
+        return self.observed @ self.weights
+
+    @property
+    def row_counts(self) -> Float[Array, " #N"]:
+        if self.observed is None:
+            return jnp.full(1, len(self.centred), self.centred.dtype)
+        return self.observed.sum(0)
+
+    @property
+    def column_squares(self) -> Float[Array, " D"]:
+        return self.centred**2 @ self.weights
+
+    @property
+    def variance(self) -> Float[Array, ""]:
+        """The mean square of the centred values; for constant data, that of their rounding."""
+        rounding = epsilon(self.centred) * positive_or(jnp.abs(self.sample_mean).max(), 1)
+        return positive_or(self.column_squares.sum() / self.column_counts.sum(), rounding**2)
+
+    def masked(self, values: Float[Array, "D N"]) -> Float[Array, "D N"]:
+        return values if self.observed is None else values * self.observed
+
+    def deviations(self, mean: Float[Array, " D"]) -> Float[Array, "D N"]:
+        """xₙ − μ, with zeros in the gaps."""
+        return self.masked(self.centred - (mean - self.sample_mean)[:, None])
+
+
+def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = False) -> Data:
+    """Make `Data` from an (N, D) table in which NaN marks a gap.
+
+    Weights are frequencies: 2 repeats a row, and 0 drops it whatever it holds. `complete`
+    promises that there are no gaps, which selects the book's cheaper formulas.
+    """
+    X = as_float(X)
+    if X.ndim != 2:
+        raise ValueError(f"expected an (N, D) table, got shape {X.shape}")
+    weights = jnp.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
+    present = weights > 0
+    if complete:
+        centred, mean = centre(jnp.where(present, X.T, 0), weights)
+        return Data(jnp.where(present, centred, 0), None, weights, mean)
+    present &= ~jnp.isnan(X.T)
+    observed = present.astype(X.dtype)
+    centred, mean = centre(jnp.where(present, X.T, 0), observed * weights)
+    return Data(centred * observed, observed, weights * present.any(0), mean)
+
+
+def standardize(data: Data) -> tuple[Data, Float[Array, " D"]]:
+    """Each column divided by its standard deviation (a constant one by 1), and those divisors."""
+    scale = jnp.sqrt(positive_or(data.column_squares / data.column_counts, 1))
+    scaled = data._replace(centred=data.centred / scale[:, None])
+    return scaled._replace(sample_mean=data.sample_mean / scale), scale
+
+
+def init(key: PRNGKeyArray, data: Data, n_components: int) -> Params:
+    """Random parameters on the scale of the data."""
+    shape = (len(data.centred), n_components + 1)
+    draws = jnp.sqrt(data.variance) * jax.random.normal(key, shape, data.centred.dtype)
+    return Params(data.sample_mean + draws[:, 0] / 4, draws[:, 1:], data.variance)

@@ -1,0 +1,139 @@
+"""`fit`: the likelihood's maximiser, as a function that `jax.grad` passes through."""
+
+import functools
+from typing import Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from prml_jax.implicit import follow_optimum
+from prml_jax.iterate import Info, Status, first_status
+from prml_jax.numerics import full_precision, noise_floor, positive_or
+from prml_jax.ppca import spectrum
+from prml_jax.ppca.data import Data, Params
+from prml_jax.ppca.inference import condition
+from prml_jax.ppca.solver import maximise_likelihood
+
+Solver = Literal["auto", "em", "eigh"]
+
+# Beyond these sizes of the shorter side, an eigendecomposition costs more than what replaces it.
+EIGH_LIMIT_FOR_FIT = 1000
+EIGH_LIMIT_FOR_START = 128
+# With no more degrees of freedom than this, the noise variance is uncertain by half or more.
+FEW_DEGREES = 8
+
+
+class Fit(NamedTuple):
+    params: Params
+    info: Info
+
+
+def _admit(data: Data, n_components: int) -> Int[Array, ""]:
+    return first_status(
+        (~jnp.isfinite(data.sample_mean.sum()), Status.NON_FINITE),
+        (~(data.weights.sum() > n_components), Status.TOO_FEW_ROWS),
+        ((data.column_counts == 0).any(), Status.EMPTY_COLUMN),
+        (~jnp.isfinite(data.variance), Status.BREAKDOWN),
+    )
+
+
+def _judge_noise(params: Params, data: Data, status: Int[Array, ""]) -> Int[Array, ""]:
+    """Qualify a converged status where the noise estimate is not to be trusted."""
+    D, M = params.loadings.shape
+    degrees = data.weights @ jnp.broadcast_to(
+        jnp.maximum(data.row_counts - M, 0), data.weights.shape
+    ) - (D - M) * (M + 1)
+    converged = status == Status.CONVERGED
+    at_floor = params.noise_variance <= 1.01 * noise_floor(data.variance)
+    return first_status(
+        (converged & at_floor, Status.NOISE_AT_FLOOR),
+        (converged & (degrees <= FEW_DEGREES), Status.NOISE_UNDETERMINED),
+        otherwise=status,
+    )
+
+
+@full_precision
+def _solve(
+    data: Data,
+    start: Params | None,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+    n_components: int,
+    solver: Solver,
+    history: int,
+) -> Fit:
+    status = _admit(data, n_components)
+    complete, shorter = data.observed is None, min(data.centred.shape)
+    # LAPACK's iterations may not end on NaN, so a dataset that has failed is blanked.
+    data = data._replace(centred=jnp.where(status == Status.RUNNING, data.centred, 0))
+    if solver == "eigh" or (solver == "auto" and complete and shorter <= EIGH_LIMIT_FOR_FIT):
+        params = spectrum.closed_form(data, n_components)
+        value = spectrum.closed_form_log_likelihood(params, data)
+        status = first_status(
+            (status != Status.RUNNING, status),
+            (~jnp.isfinite(value), Status.BREAKDOWN),
+            otherwise=Status.CONVERGED,
+        )
+        record = jnp.where(jnp.arange(history) == 0, value, jnp.nan)
+        info, W = Info(status, jnp.int32(1), value, record), spectrum.with_positive_peaks(params[1])
+    else:
+        if start is None:
+            exact = not complete and shorter <= EIGH_LIMIT_FOR_START
+            start = (spectrum.closed_form if exact else spectrum.sketch)(data, n_components)
+        params, info = maximise_likelihood(data, start, status, tol, max_iter, history)
+        W = spectrum.principal_axes(params.loadings)
+    status = _judge_noise(params, data, info.status)
+    return Fit(params._replace(loadings=W), info._replace(status=status))
+
+
+def _moved(params: Params, step: Params) -> Params:
+    """`params` after a step measured in noise deviations, and in ln σ²."""
+    unit = jnp.sqrt(params.noise_variance)
+    mean, loadings = params.mean + unit * step.mean, params.loadings + unit * step.loadings
+    return Params(mean, loadings, params.noise_variance * jnp.exp(step.noise_variance))
+
+
+def _likelihood_nearby(step: Params, context: tuple[Params, Data]) -> Float[Array, ""]:
+    """The log-likelihood around a fit, less a penalty that holds W to its principal axes."""
+    params, data = context
+    moved = _moved(params, step)
+    lengths = jnp.sqrt(positive_or((params.loadings**2).sum(0), 1))
+    overlap = jnp.triu(moved.loadings.T @ moved.loadings / (lengths[:, None] * lengths), 1)
+    return data.weights @ (condition(moved, data)[1] - (overlap**2).sum())
+
+
+@functools.partial(jax.jit, static_argnames=("n_components", "solver", "history"))
+def fit(
+    data: Data,
+    n_components: int,
+    start: Params | None = None,
+    *,
+    solver: Solver = "auto",
+    tol: ArrayLike = 1e-6,
+    max_iter: ArrayLike = 10_000,
+    history: int = 0,
+) -> Fit:
+    """Maximise the likelihood, with W returned on its principal axes, longest first.
+
+    "eigh" is the closed form, for data prepared as complete, and "auto" takes it where it can.
+    EM runs from `start` or from the leading eigenvectors, until two steps in a row each gain
+    under `tol` nats. `history` is how many steps' log-likelihood to record.
+
+    The result is differentiable in `data` wherever the axes' lengths differ.
+    """
+    if solver not in get_args(Solver):
+        raise ValueError(f"solver must be one of {get_args(Solver)}, got {solver!r}")
+    if solver == "eigh" and data.observed is not None:
+        raise ValueError('solver="eigh" needs data from prepare(X, complete=True)')
+    largest = min(len(data.centred) - 1, data.centred.shape[1])
+    if not 1 <= n_components <= largest:
+        raise ValueError(f"n_components must be from 1 to {largest}, got {n_components}")
+    params, info = _solve(
+        *lax.stop_gradient((data, start, tol, max_iter)), n_components, solver, history
+    )
+    step, value = follow_optimum(
+        _likelihood_nearby, jax.tree.map(jnp.zeros_like, params), info.objective, (params, data)
+    )
+    return Fit(_moved(params, step), info._replace(objective=value))

@@ -1,0 +1,83 @@
+"""What a PPCA model says of new rows: latents, gaps, densities and draws."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from prml_jax.gaussian import Gaussian
+from prml_jax.linalg import inverse_roots, solve_roots, sum_leading
+from prml_jax.numerics import as_float, full_precision
+from prml_jax.ppca.data import Data, Params, Stats
+
+
+def _outer_rows(W: Float[Array, "D M"]) -> Float[Array, "M*M D"]:
+    return (W.T[:, None] * W.T).reshape(-1, len(W))
+
+
+@full_precision
+def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, " N"]]:
+    """p(zₙ | xₙ) = N(M⁻¹Wᵀ(xₙ − μ), σ²M⁻¹), (12.42), and its normaliser ln p(xₙ).
+
+    M = WᵀW + σ²I, (12.41), takes only the rows of W that xₙ observes.
+    """
+    mean, W, sigma2 = params
+    n_components = W.shape[1]
+    outer = _outer_rows(W)
+    WtW = outer.sum(1) if data.observed is None else outer @ data.observed
+    identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
+    root, log_det = inverse_roots(WtW.reshape(n_components, n_components, -1) + sigma2 * identity)
+
+    x = data.deviations(mean)
+    z = solve_roots(root, W.T @ x)
+    M_inverse = sum_leading(root[:, :, None] * root[:, None])
+
+    # The residual form of (x − μ)ᵀC⁻¹(x − μ) stays exact however small the noise is.
+    quadratic = (data.masked(x - W @ z) ** 2).sum(0) / sigma2 + (z**2).sum(0)
+    log_det_C = (data.row_counts - n_components) * jnp.log(sigma2) + log_det
+    log_density = -0.5 * (data.row_counts * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
+    return Stats(z, sigma2 * M_inverse), log_density
+
+
+def _condition_rows(params: Params, X: ArrayLike, complete: bool) -> tuple[Stats, Array]:
+    x = as_float(X).T - params.mean[:, None]
+    present = ~jnp.isnan(x)
+    observed = None if complete else present.astype(x.dtype)
+    return condition(params, Data(jnp.where(present, x, 0), observed, jnp.ones_like(x[0]), params.mean))
+
+
+def latent_posterior(params: Params, X: ArrayLike, *, complete: bool = False) -> Gaussian:
+    """(12.42) for each row of X given its observed entries: means (N, M), covariances (N, M, M)."""
+    (mean, covariance), _ = _condition_rows(params, X, complete)
+    covariance = jnp.broadcast_to(covariance, (len(mean), *mean.shape))
+    return Gaussian(mean.T, jnp.moveaxis(covariance, -1, 0))
+
+
+def log_density(params: Params, X: ArrayLike, *, complete: bool = False) -> Float[Array, " N"]:
+    """ln p(x), (12.35), of the observed entries of each row of X."""
+    return _condition_rows(params, X, complete)[1]
+
+
+@full_precision
+def impute(params: Params, X: ArrayLike) -> tuple[Float[Array, "N D"], Float[Array, "N D"]]:
+    """X with each gap's conditional mean, and the deviations, which are zero where observed."""
+    X = as_float(X)
+    mean, W, sigma2 = params
+    (z, covariance), _ = _condition_rows(params, X, complete=False)
+    variance = sigma2 + jnp.maximum(covariance.reshape(-1, len(X)).T @ _outer_rows(W), 0)
+    gap = jnp.isnan(X)
+    return jnp.where(gap, z.T @ W.T + mean, X), jnp.where(gap, jnp.sqrt(variance), 0)
+
+
+@full_precision
+def covariance(params: Params) -> Float[Array, "D D"]:
+    """C = WWᵀ + σ²I, (12.36)."""
+    _, W, sigma2 = params
+    return W @ W.T + sigma2 * jnp.eye(len(W), dtype=W.dtype)
+
+
+@full_precision
+def sample(key: PRNGKeyArray, params: Params, n_samples: int) -> Float[Array, "n_samples D"]:
+    """x = Wz + μ + ε, (12.33)."""
+    mean, W, sigma2 = params
+    draws = jax.random.normal(key, (n_samples, sum(W.shape)), W.dtype)
+    return draws[:, len(W) :] @ W.T + mean + jnp.sqrt(sigma2) * draws[:, : len(W)]

@@ -1,0 +1,43 @@
+"""PPCA's objectives, as the book writes them. No update is used here, nor are these in one."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from prml_jax.linalg import inverse_roots
+from prml_jax.numerics import full_precision
+from prml_jax.ppca.data import Data, Params, Stats
+
+
+@full_precision
+def log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
+    """Σₙ ln N(xₙ | μ, C), (12.43), over each row's observed entries, C = WWᵀ + σ²I, (12.36).
+
+    C⁻¹ = σ⁻²(I − WM⁻¹Wᵀ), (12.40), and |C| = σ²⁽ᴰ⁻ᴹ⁾|M|, so no D×D matrix is formed.
+    """
+    mean, W, sigma2 = params
+    n_components = W.shape[1]
+    x, D = data.deviations(mean), data.row_counts
+    observed = jnp.ones_like(W[:, :1]) if data.observed is None else data.observed
+    identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
+    M = jnp.einsum("dij,dn->ijn", W[:, :, None] * W[:, None], observed) + sigma2 * identity
+    root, log_det_M = inverse_roots(M)
+    log_det_C = (D - n_components) * jnp.log(sigma2) + log_det_M
+    quadratic = ((x**2).sum(0) - ((root * (W.T @ x)).sum(1) ** 2).sum(0)) / sigma2
+    return -0.5 * data.weights @ (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
+
+
+@full_precision
+def expected_log_likelihood(params: Params, stats: Stats, data: Data) -> Float[Array, ""]:
+    """E[ln p(X, Z | μ, W, σ²)], (12.53), over each row's observed entries."""
+    mean, W, sigma2 = params
+    x, D = data.deviations(mean), data.row_counts
+    Ez, Ezz = stats.mean, stats.second_moment
+    trace_Ezz_WtW = data.masked(jnp.einsum("dij,ijn->dn", W[:, :, None] * W[:, None], Ezz)).sum(0)
+    return -data.weights @ (
+        D / 2 * jnp.log(2 * jnp.pi * sigma2)
+        + len(Ez) / 2 * jnp.log(2 * jnp.pi)
+        + jnp.trace(Ezz) / 2
+        + (x**2).sum(0) / (2 * sigma2)
+        - (Ez * (W.T @ x)).sum(0) / sigma2
+        + trace_Ezz_WtW / (2 * sigma2)
+    )

@@ -1,0 +1,65 @@
+"""A run of best moves between two factorisations."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from prml_jax.rvm.moves import best_move, shortlist
+from prml_jax.rvm.problem import Problem, Solution
+from prml_jax.rvm.tableau import Sweep, Tableau, apply, build, no_sweep, plan
+
+
+class Bars(NamedTuple):
+    """The gain in nats that each kind of move must exceed."""
+
+    change_of_bases: Float[Array, ""]
+    first_re_estimate: Float[Array, ""]
+    later_re_estimate: Float[Array, ""]
+
+
+class Climb(NamedTuple):
+    tableau: Tableau
+    n_moves: Int[Array, ""]
+    gained: Float[Array, ""]
+    next_gain: Float[Array, ""]  # of the best move that was not made
+
+
+def _climb(problem: Problem, tableau: Tableau, bars: Bars) -> Climb:
+    # Rank-one updates drift, so the run is bounded; more bases make a factorisation dearer.
+    limit = 32 + (tableau.slots.ratio > 0).sum()
+
+    # A sweep is planned in one pass and applied in the next, which lets XLA update in place.
+    def advance(carry: tuple[Climb, Sweep, Bool[Array, ""]]) -> tuple[Climb, Sweep, Array]:
+        (tableau, n_moves, gained, _), sweep, _ = carry
+        tableau = apply(tableau, sweep)
+        move = best_move(problem, tableau)
+        bar = jnp.where(n_moves == 0, bars.first_re_estimate, bars.later_re_estimate)
+        bar = jnp.where(move.enters | (move.ratio == 0), bars.change_of_bases, bar)
+        go = (move.gain > bar) & (n_moves < limit) & ~problem.is_full(tableau.slots)
+        progress = Climb(tableau, n_moves + go, gained + jnp.where(go, move.gain, 0), move.gain)
+        return progress, plan(problem, tableau, move), go
+
+    zero = jnp.zeros_like(tableau.misfit)
+    start = Climb(tableau, jnp.int32(0), zero, zero), no_sweep(tableau), jnp.bool_(True)
+    return lax.while_loop(lambda carry: carry[2], advance, start)[0]
+
+
+def climb(problem: Problem, solution: Solution, bars: Bars) -> Climb:
+    """Make the best move for as long as it clears its bar.
+
+    Among many bases the moves draw on a shortlist, so that each costs K² and not KM.
+    """
+    tableau = build(problem, solution)
+    n_slots, n_bases = len(tableau.mean), len(tableau.holder)
+    n_listed = max(64, n_slots // 2)
+    if n_bases <= (n_slots + n_listed) * (1 if problem.gram is None else 2):
+        return _climb(problem, tableau, bars)
+
+    index = shortlist(problem, tableau, n_listed)
+    listed = problem.among(index)
+    in_place = solution.slots._replace(index=jnp.arange(n_slots, dtype=jnp.int32))
+    result = _climb(listed, build(listed, solution._replace(slots=in_place)), bars)
+    slots = result.tableau.slots._replace(index=index[result.tableau.slots.index])
+    return result._replace(tableau=result.tableau._replace(slots=slots))

@@ -1,0 +1,83 @@
+"""The RVM's data and hyperparameters."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from prml_jax.numerics import as_float, centre, positive_or
+
+
+class Params(NamedTuple):
+    """Weight precisions α, (7.80), infinite for a pruned basis, and the noise precision β."""
+
+    alpha: Float[Array, " M"]
+    beta: Float[Array, ""]
+
+
+class Data(NamedTuple):
+    """Φ and t with row weights and the intercept folded in, so the book's formulas apply as is.
+
+    Each row is scaled by the root of its weight, and `count` stands for the book's N. An intercept
+    with a flat prior is integrated out by centring Φ and t, which takes one from `count`.
+    """
+
+    design: Float[Array, "N M"]
+    targets: Float[Array, " N"]
+    count: Float[Array, ""]
+    design_mean: Float[Array, " M"]
+    target_mean: Float[Array, ""]
+    intercept_leverage: Float[Array, ""]  # 1/N with an intercept, 0 without
+
+
+def prepare(
+    design: ArrayLike,
+    targets: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    fit_intercept: ArrayLike = False,
+) -> Data:
+    """Make `Data` from an (N, M) design matrix and N targets.
+
+    Weights are frequencies: 2 repeats a row, and 0 drops it whatever it holds.
+    """
+    design, targets = as_float(design), as_float(targets)
+    if design.ndim != 2 or targets.shape != design.shape[:1]:
+        raise ValueError(
+            f"expected an (N, M) design and N targets, got shapes {design.shape}, {targets.shape}"
+        )
+    dtype = jnp.result_type(design, targets)
+    weights = jnp.ones(len(targets), dtype) if weights is None else jnp.asarray(weights, dtype)
+    total = weights.sum()
+
+    def fold(columns: Array) -> tuple[Array, Array]:
+        columns = jnp.where(weights > 0, columns.astype(dtype), 0)
+        centred, mean = centre(columns, weights)
+        scaled = jnp.where(fit_intercept, centred, columns) * jnp.sqrt(weights)
+        return scaled, jnp.where(fit_intercept, mean, 0)
+
+    bases, design_mean = fold(design.T)
+    targets, target_mean = fold(targets)
+    intercepts = jnp.asarray(fit_intercept, dtype)
+    leverage = intercepts / positive_or(total, 1)
+    return Data(bases.T, targets, total - intercepts, design_mean, target_mean, leverage)
+
+
+def restrict(data: Data, index: Int[Array, " K"]) -> Data:
+    """The same data with only the bases in `index`."""
+    return data._replace(design=data.design[:, index], design_mean=data.design_mean[index])
+
+
+def kept_first(params: Params, size: int) -> Int[Array, " size"]:
+    """Indices of `size` distinct bases: the kept ones in order, then pruned ones."""
+    return jnp.argsort(jnp.isinf(params.alpha), stable=True)[:size].astype(jnp.int32)
+
+
+def init(key: PRNGKeyArray, data: Data) -> Params:
+    """Random hyperparameters on the scale of the data, with every basis kept."""
+    n_bases = data.design.shape[1]
+    spread = jnp.exp(jax.random.normal(key, (n_bases + 1,), data.targets.dtype))
+    energy = positive_or((data.targets**2).sum(), 1)
+    alpha = positive_or((data.design**2).sum(0), jnp.inf) * n_bases / energy
+    return Params(alpha * spread[1:], 10 * data.count / energy * spread[0])

@@ -1,0 +1,99 @@
+"""Kernels, with a width for each input column."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from prml_jax.numerics import as_float, centre, full_precision, positive_or
+
+KERNEL_NAMES = ("rbf", "laplacian", "matern", "linear", "poly")
+MATERN_ORDERS = (0.5, 1.5, 2.5)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """k(x, y), as a pytree: `gamma` and `coef0` can be traced and differentiated.
+
+    `gamma` is one number or one for each column. With r² = Σ γ_d (x_d − y_d)²:
+
+    - rbf: exp(−r²)
+    - laplacian: exp(−Σ γ_d |x_d − y_d|)
+    - matern: order `nu` (0.5, 1.5 or 2.5) at distance r
+    - linear: Σ γ_d x_d y_d
+    - poly: (Σ γ_d x_d y_d + coef0) ** degree
+    """
+
+    name: str = dataclasses.field(default="rbf", metadata={"static": True})
+    gamma: ArrayLike = 1.0
+    coef0: ArrayLike = 1.0
+    degree: int = dataclasses.field(default=3, metadata={"static": True})
+    nu: float = dataclasses.field(default=1.5, metadata={"static": True})
+
+    @property
+    def stationary(self) -> bool:
+        """Whether k depends on x − y alone."""
+        return self.name not in ("linear", "poly")
+
+    def with_gamma(self, gamma: ArrayLike) -> "Kernel":
+        return dataclasses.replace(self, gamma=gamma)
+
+    @full_precision
+    def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "N M"]:
+        """The kernel between the rows of x, (N, D), and of y, (M, D)."""
+        x, y = as_float(x), as_float(y)
+        gamma = jnp.broadcast_to(jnp.asarray(self.gamma, x.dtype), x.shape[1:])
+        match self.name:
+            case "rbf":
+                return jnp.exp(-_weighted_distance(jnp.square, x, y, gamma))
+            case "laplacian":
+                return jnp.exp(-_weighted_distance(jnp.abs, x, y, gamma))
+            case "matern":
+                return _matern(_weighted_distance(jnp.square, x, y, gamma), self.nu)
+            case "linear":
+                return (x * gamma) @ y.T
+            case "poly":
+                return ((x * gamma) @ y.T + jnp.asarray(self.coef0, x.dtype)) ** self.degree
+        raise ValueError(f"kernel must be one of {KERNEL_NAMES}, got {self.name!r}")
+
+
+def _weighted_distance(
+    penalty: Callable[[Array], Array],
+    x: Float[Array, "N D"],
+    y: Float[Array, "M D"],
+    gamma: Float[Array, " D"],
+) -> Float[Array, "N M"]:
+    """Σ γ_d penalty(x_d − y_d), a column at a time: exact near zero, and never N×M×D in memory."""
+
+    @jax.checkpoint
+    def term(x_d: Array, y_d: Array, gamma_d: Array) -> Array:
+        return gamma_d * penalty(x_d[:, None] - y_d)
+
+    zero = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
+    columns = (x.T, y.T, gamma)
+    return lax.scan(lambda total, d: (total + term(*d), None), zero, columns, unroll=16)[0]
+
+
+def _matern(squared_distance: Array, nu: float) -> Array:
+    if nu not in MATERN_ORDERS:
+        raise ValueError(f"nu must be one of {MATERN_ORDERS}, got {nu!r}")
+    r = jnp.where(squared_distance > 0, jnp.sqrt(2 * nu * positive_or(squared_distance, 1)), 0)
+    return {0.5: 1, 1.5: 1 + r, 2.5: 1 + r + r**2 / 3}[nu] * jnp.exp(-r)
+
+
+def scale_gamma(
+    kernel: Kernel, inputs: Float[Array, "N D"], weights: Float[Array, " N"]
+) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
+    """γ_d = 1/(D var_d), which frees the kernel of each column's units, and the columns' means.
+
+    The Laplacian kernel takes the deviation for the variance. Constant columns get zero, and do
+    not count in D.
+    """
+    deviations, mean = centre(inputs.T, weights)
+    variance = (deviations**2 * weights).sum(1) / weights.sum()
+    spread = positive_or(variance, jnp.inf) ** (0.5 if kernel.name == "laplacian" else 1)
+    return 1 / (spread * jnp.maximum((variance > 0).sum(), 1).astype(spread.dtype)), mean

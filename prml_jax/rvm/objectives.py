@@ -1,0 +1,47 @@
+"""The RVM's objectives, as the book writes them. No update is used here, nor are these in one."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from prml_jax.gaussian import Gaussian
+from prml_jax.linalg import inverse_root
+from prml_jax.numerics import full_precision
+from prml_jax.rvm.data import Data, Params
+
+
+@full_precision
+def log_evidence(params: Params, data: Data) -> Float[Array, ""]:
+    """ln p(t | α, β) = −½{N ln 2π + ln|C| + tᵀC⁻¹t}, (7.85), C = β⁻¹I + ΦA⁻¹Φᵀ, (7.86).
+
+    With an intercept this is the density of N − 1 orthonormal contrasts of t.
+    """
+    return log_evidence_of_variances(1 / params.alpha, 1 / params.beta, data)
+
+
+@full_precision
+def log_evidence_of_variances(
+    prior_variance: Float[Array, " M"], noise_variance: Float[Array, ""], data: Data
+) -> Float[Array, ""]:
+    """(7.85) in terms of 1/α and 1/β. A pruned basis is then a zero, where the slope is defined."""
+    Phi, t, N = data.design, data.targets, data.count
+    # βC, since the stored rows need not number N.
+    C = jnp.eye(len(t), dtype=t.dtype) + (Phi * prior_variance / noise_variance) @ Phi.T
+    root, log_det = inverse_root(C)
+    quadratic = ((root @ t) ** 2).sum() / noise_variance
+    return -0.5 * (N * jnp.log(2 * jnp.pi * noise_variance) + log_det + quadratic)
+
+
+@full_precision
+def expected_log_likelihood(params: Params, stats: Gaussian, data: Data) -> Float[Array, ""]:
+    """E_w[ln p(t | w, β) p(w | α)], (9.66), under the weight posterior `stats`.
+
+    A pruned basis has no weight to average over, and adds nothing.
+    """
+    Phi, t, N = data.design, data.targets, data.count
+    m, Sigma = stats
+    squared_error = ((t - Phi @ m) ** 2).sum() + ((Phi @ Sigma) * Phi).sum()
+    likelihood = 0.5 * N * jnp.log(params.beta / (2 * jnp.pi)) - 0.5 * params.beta * squared_error
+    kept = jnp.isfinite(params.alpha)
+    alpha = jnp.where(kept, params.alpha, 1)
+    prior = 0.5 * jnp.log(alpha / (2 * jnp.pi)) - 0.5 * alpha * (m**2 + jnp.diagonal(Sigma))
+    return likelihood + jnp.where(kept, prior, 0).sum()
