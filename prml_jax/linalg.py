@@ -56,7 +56,9 @@ def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
     size = values.shape[-1]
     integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
     low_bits = (1 << (size - 1).bit_length()) - 1
-    tagged = (lax.bitcast_convert_type(values, integer) | low_bits) - jnp.arange(size, dtype=integer)
+    tagged = (lax.bitcast_convert_type(values, integer) | low_bits) - jnp.arange(
+        size, dtype=integer
+    )
     return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)
 
 

@@ -42,7 +42,9 @@ def _condition_rows(params: Params, X: ArrayLike, complete: bool) -> tuple[Stats
     x = as_float(X).T - params.mean[:, None]
     present = ~jnp.isnan(x)
     observed = None if complete else present.astype(x.dtype)
-    return condition(params, Data(jnp.where(present, x, 0), observed, jnp.ones_like(x[0]), params.mean))
+    return condition(
+        params, Data(jnp.where(present, x, 0), observed, jnp.ones_like(x[0]), params.mean)
+    )
 
 
 def latent_posterior(params: Params, X: ArrayLike, *, complete: bool = False) -> Gaussian:

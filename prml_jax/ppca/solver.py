@@ -36,7 +36,10 @@ def maximise_likelihood(
     history: int,
 ) -> tuple[Params, Info]:
     """Run EM from `start` until two steps in a row each gain under `tol` nats."""
-    sample_mean, data = data.sample_mean, data._replace(sample_mean=jnp.zeros_like(data.sample_mean))
+    sample_mean, data = (
+        data.sample_mean,
+        data._replace(sample_mean=jnp.zeros_like(data.sample_mean)),
+    )
     variance = data._replace(sample_mean=sample_mean).variance
     unit, floor = jnp.sqrt(variance), noise_floor(variance)
     D, M = start.loadings.shape
@@ -66,7 +69,7 @@ def maximise_likelihood(
         new = jax.tree.map(lambda a, b: jnp.where(gain >= 0, a, b), kept, undone)
 
         resolution = 16 * epsilon(value) * n_values * unit / jnp.sqrt(params.noise_variance)
-        settled = (jnp.maximum(jnp.abs(gain), state.last_gain) <= tol + resolution)
+        settled = jnp.maximum(jnp.abs(gain), state.last_gain) <= tol + resolution
         # A plain step cannot lower the likelihood, so one that does has met rounding error.
         status = first_status(
             (state.trial_is_image & ~jnp.isfinite(value), Status.BREAKDOWN),

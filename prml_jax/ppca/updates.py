@@ -1,6 +1,5 @@
 """EM for PPCA (PRML 12.2.2), with and without gaps, and its parameter expansion."""
 
-
 from jax import lax
 from jaxtyping import Array
 

@@ -59,7 +59,7 @@ def climb(problem: Problem, solution: Solution, bars: Bars) -> Climb:
 
     index = shortlist(problem, tableau, n_listed)
     listed = problem.among(index)
-    in_place = solution.slots._replace(index=jnp.arange(n_slots, dtype=jnp.int32))
+    in_place = solution.slots._replace(basis=jnp.arange(n_slots, dtype=jnp.int32))
     result = _climb(listed, build(listed, solution._replace(slots=in_place)), bars)
-    slots = result.tableau.slots._replace(index=index[result.tableau.slots.index])
+    slots = result.tableau.slots._replace(basis=index[result.tableau.slots.basis])
     return result._replace(tableau=result.tableau._replace(slots=slots))

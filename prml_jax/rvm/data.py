@@ -19,13 +19,13 @@ class Params(NamedTuple):
 class Data(NamedTuple):
     """Φ and t with row weights and the intercept folded in, so the book's formulas apply as is.
 
-    Each row is scaled by the root of its weight, and `count` stands for the book's N. An intercept
-    with a flat prior is integrated out by centring Φ and t, which takes one from `count`.
+    Each row is scaled by the root of its weight, and `n_rows` stands for the book's N. An intercept
+    with a flat prior is integrated out by centring Φ and t, which takes one from `n_rows`.
     """
 
     design: Float[Array, "N M"]
     targets: Float[Array, " N"]
-    count: Float[Array, ""]
+    n_rows: Float[Array, ""]
     design_mean: Float[Array, " M"]
     target_mean: Float[Array, ""]
     intercept_leverage: Float[Array, ""]  # 1/N with an intercept, 0 without
@@ -80,4 +80,4 @@ def init(key: PRNGKeyArray, data: Data) -> Params:
     spread = jnp.exp(jax.random.normal(key, (n_bases + 1,), data.targets.dtype))
     energy = positive_or((data.targets**2).sum(), 1)
     alpha = positive_or((data.design**2).sum(0), jnp.inf) * n_bases / energy
-    return Params(alpha * spread[1:], 10 * data.count / energy * spread[0])
+    return Params(alpha * spread[1:], 10 * data.n_rows / energy * spread[0])

@@ -59,7 +59,7 @@ def fit(
         raise ValueError(f"solver must be one of {get_args(Solver)}, got {solver!r}")
     n_bases = data.design.shape[1]
     n_slots = min(max_active or n_bases, n_bases)
-    noise = jnp.asarray(jnp.nan if noise_variance is None else noise_variance, data.count.dtype)
+    noise = jnp.asarray(jnp.nan if noise_variance is None else noise_variance, data.n_rows.dtype)
     params, info = maximise_evidence(
         *lax.stop_gradient((data, start, noise, tol, max_iter)),
         solver=solver,
@@ -69,7 +69,9 @@ def fit(
 
     index = kept_first(params, n_slots)
     fixed = noise > 0
-    kept = Params(params.alpha[index], jnp.where(fixed, 1 / jnp.where(fixed, noise, 1), params.beta))
+    kept = Params(
+        params.alpha[index], jnp.where(fixed, 1 / jnp.where(fixed, noise, 1), params.beta)
+    )
     held = Params(jnp.isinf(kept.alpha), fixed | (info.status == Status.NOISE_AT_FLOOR))
     log_factor, evidence = follow_optimum(
         _evidence_nearby,

@@ -53,7 +53,7 @@ def posterior(params: Params, data: Data) -> Posterior:
     root, log_det = covariance_root(beta * (Phi.T @ Phi), lax.rsqrt(alpha))
     mean = (root @ (beta * (t @ Phi))) @ root
     misfit = beta * ((t - Phi @ mean) ** 2).sum() + jnp.where(jnp.isinf(alpha), 0, alpha) @ mean**2
-    evidence = -0.5 * (data.count * jnp.log(2 * jnp.pi / beta) + log_det + misfit)
+    evidence = -0.5 * (data.n_rows * jnp.log(2 * jnp.pi / beta) + log_det + misfit)
     return Posterior(
         mean, root, 1 / beta, data.design_mean, data.target_mean, data.intercept_leverage, evidence
     )

@@ -82,7 +82,7 @@ def _matern(squared_distance: Array, nu: float) -> Array:
     if nu not in MATERN_ORDERS:
         raise ValueError(f"nu must be one of {MATERN_ORDERS}, got {nu!r}")
     r = jnp.where(squared_distance > 0, jnp.sqrt(2 * nu * positive_or(squared_distance, 1)), 0)
-    return {0.5: 1, 1.5: 1 + r, 2.5: 1 + r + r**2 / 3}[nu] * jnp.exp(-r)
+    return sum([jnp.ones_like(r), r, r**2 / 3][: MATERN_ORDERS.index(nu) + 1]) * jnp.exp(-r)
 
 
 def scale_gamma(

@@ -16,7 +16,7 @@ def _maximise(problem: Problem, s: Array, q: Array, left: Array) -> tuple[Array,
 
     `left` is the misfit r − q²/s that would remain if the basis had no prior.
     """
-    noise = problem.bounded(left / positive_or(problem.count - 1, 1))
+    noise = problem.bounded(left / positive_or(problem.n_rows - 1, 1))
     ratio = jnp.minimum(best_prior_variance(s, q**2 / noise), problem.max_ratio)
     return ratio, left + q**2 / (s * (1 + ratio * s))
 
@@ -62,7 +62,7 @@ def best_move(problem: Problem, tableau: Tableau) -> Move:
 
     old, new = problem.best_noise(r), problem.best_noise(misfit)
     volume = (1 + ratio * s) * jnp.where(active, a * tableau.variance, 1)
-    gain = -0.5 * (jnp.log(volume) + problem.count * jnp.log(new / old) + misfit / new - r / old)
+    gain = -0.5 * (jnp.log(volume) + problem.n_rows * jnp.log(new / old) + misfit / new - r / old)
     gain = jnp.where(jnp.where(own, active, ratio > 0) & (gain > 0), gain, 0).ravel()
 
     best = argmax_nonnegative(gain)
@@ -84,4 +84,4 @@ def shortlist(problem: Problem, tableau: Tableau, size: int) -> Int[Array, " K+s
     held = pivot * tableau.mean**2 / noise - jnp.log(positive_or(pivot * tableau.slots.ratio, 1))
     gain = (worth(*_in_emptied_slot(problem, tableau)) - held[:, None]).max(0)
     _, best = lax.top_k(jnp.where(tableau.holder < 0, gain, -jnp.inf), size)
-    return jnp.concatenate([tableau.slots.index, best])
+    return jnp.concatenate([tableau.slots.basis, best])

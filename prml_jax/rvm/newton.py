@@ -23,7 +23,7 @@ def slope_and_curvature(
     zz = z[:, None] * z
     noise_is_free = (noise > problem.least_noise) & (noise < problem.most_noise)
     slope = jnp.where(tableau.slots.ratio > 0, z**2 + diagonal - 1, 0)
-    coupling = undetermined * (undetermined + 2 * zz) + noise_is_free * zz**2 / problem.count
+    coupling = undetermined * (undetermined + 2 * zz) + noise_is_free * zz**2 / problem.n_rows
     return 0.5 * slope, 0.5 * (jnp.diag(diagonal + z**2) - coupling)
 
 

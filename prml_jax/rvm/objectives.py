@@ -23,7 +23,7 @@ def log_evidence_of_variances(
     prior_variance: Float[Array, " M"], noise_variance: Float[Array, ""], data: Data
 ) -> Float[Array, ""]:
     """(7.85) in terms of 1/α and 1/β. A pruned basis is then a zero, where the slope is defined."""
-    Phi, t, N = data.design, data.targets, data.count
+    Phi, t, N = data.design, data.targets, data.n_rows
     # βC, since the stored rows need not number N.
     C = jnp.eye(len(t), dtype=t.dtype) + (Phi * prior_variance / noise_variance) @ Phi.T
     root, log_det = inverse_root(C)
@@ -37,7 +37,7 @@ def expected_log_likelihood(params: Params, stats: Gaussian, data: Data) -> Floa
 
     A pruned basis has no weight to average over, and adds nothing.
     """
-    Phi, t, N = data.design, data.targets, data.count
+    Phi, t, N = data.design, data.targets, data.n_rows
     m, Sigma = stats
     squared_error = ((t - Phi @ m) ** 2).sum() + ((Phi @ Sigma) * Phi).sum()
     likelihood = 0.5 * N * jnp.log(params.beta / (2 * jnp.pi)) - 0.5 * params.beta * squared_error

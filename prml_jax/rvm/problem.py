@@ -25,14 +25,14 @@ class Problem(NamedTuple):
     target_norm: Float[Array, ""]
     gram: Float[Array, "M M"] | None  # None where it would outgrow the design
     projections: Float[Array, " M"]
-    count: Float[Array, ""]
+    n_rows: Float[Array, ""]
     least_noise: Float[Array, ""]
     most_noise: Float[Array, ""]
 
     @property
     def max_ratio(self) -> float:
         """A larger v would let rounding make A + ΦᵀΦ indefinite."""
-        return 1 / (256 * epsilon(self.count))
+        return 1 / (256 * epsilon(self.n_rows))
 
     def gram_rows(self, index: Int[Array, "*K"]) -> Float[Array, "*K M"]:
         return self.bases[index] @ self.bases.T if self.gram is None else self.gram[index]
@@ -59,18 +59,18 @@ class Problem(NamedTuple):
         return jnp.clip(noise, self.least_noise, self.most_noise)
 
     def best_noise(self, misfit: Array) -> Array:
-        return self.bounded(misfit / self.count)
+        return self.bounded(misfit / self.n_rows)
 
     def log_evidence(self, log_det: Array, misfit: Array, noise: Array) -> Array:
         """(7.85) in the user's units."""
         scale = jnp.log(2 * jnp.pi * noise) + 2 * jnp.log(self.target_norm)
-        return -0.5 * (self.count * scale + log_det + misfit / noise)
+        return -0.5 * (self.n_rows * scale + log_det + misfit / noise)
 
 
 class Slots(NamedTuple):
     """The active bases, in a fixed number of slots. An empty slot has ratio zero."""
 
-    index: Int[Array, " K"]
+    basis: Int[Array, " K"]
     ratio: Float[Array, " K"]
     noise: Float[Array, ""]
 
@@ -101,19 +101,19 @@ def normalise(data: Data, noise_variance: ArrayLike | None) -> Problem:
     gram = bases @ bases.T if len(bases) <= 2 * len(targets) else None
 
     fixed = jnp.asarray(jnp.nan if noise_variance is None else noise_variance, targets.dtype)
-    least = jnp.fmax(fixed / target_norm**2, noise_floor(1 / data.count))
+    least = jnp.fmax(fixed / target_norm**2, noise_floor(1 / data.n_rows))
     most = jnp.where(fixed > 0, least, jnp.inf)
     return Problem(
-        bases, targets, basis_norms, target_norm, gram, bases @ targets, data.count, least, most
+        bases, targets, basis_norms, target_norm, gram, bases @ targets, data.n_rows, least, most
     )
 
 
 def solve(problem: Problem, slots: Slots, *, best_noise: bool) -> Solution:
     """Factorise afresh, at the noise in `slots` or at the best for their ratios."""
-    root, log_det = covariance_root(problem.gram_among(slots.index), jnp.sqrt(slots.ratio))
-    mean = (root @ problem.projections[slots.index]) @ root
+    root, log_det = covariance_root(problem.gram_among(slots.basis), jnp.sqrt(slots.ratio))
+    mean = (root @ problem.projections[slots.basis]) @ root
     # From the residual itself: tᵀt less the part explained would cancel on a close fit.
-    residual = problem.targets - mean @ problem.bases[slots.index]
+    residual = problem.targets - mean @ problem.bases[slots.basis]
     misfit = residual @ residual + slots.precision @ mean**2
     if best_noise:
         slots = slots._replace(noise=problem.best_noise(misfit))
@@ -131,13 +131,13 @@ def empty_solution(problem: Problem, n_slots: int) -> Solution:
 
 def slot_params(problem: Problem, slots: Slots) -> Params:
     """α for each slot, and β, in the user's units."""
-    beta = 1 / (slots.noise * problem.target_norm ** 2)
-    return Params(beta * problem.basis_norms[slots.index] ** 2 / slots.ratio, beta)
+    beta = 1 / (slots.noise * problem.target_norm**2)
+    return Params(beta * problem.basis_norms[slots.basis] ** 2 / slots.ratio, beta)
 
 
 def from_slot_params(problem: Problem, index: Int[Array, " K"], params: Params) -> Slots:
     """The inverse of `slot_params`, within the problem's bounds."""
-    noise = problem.bounded(1 / (params.beta * problem.target_norm ** 2))
+    noise = problem.bounded(1 / (params.beta * problem.target_norm**2))
     ratio = (problem.basis_norms[index] / problem.target_norm) ** 2 / (params.alpha * noise)
     return Slots(index, jnp.minimum(ratio, problem.max_ratio), noise)
 
@@ -146,7 +146,7 @@ def to_params(problem: Problem, slots: Slots) -> Params:
     """α for every basis, and β, in the user's units."""
     alpha, beta = slot_params(problem, slots)
     pruned = lax.full_like(problem.basis_norms, jnp.inf)
-    return Params(pruned.at[slots.index].min(alpha), beta)
+    return Params(pruned.at[slots.basis].min(alpha), beta)
 
 
 def from_params(problem: Problem, params: Params, n_slots: int) -> Slots:

@@ -39,10 +39,10 @@ class Width(NamedTuple):
 class SparseModel(NamedTuple):
     """A fit over K slots. The kept bases come first, in order; the other slots have α = ∞."""
 
-    index: Int[Array, " K"]
+    basis: Int[Array, " K"]
     alpha: Float[Array, " K"]
     posterior: Posterior
-    count: Float[Array, ""]
+    n_rows: Float[Array, ""]
 
 
 class KernelModel(NamedTuple):
@@ -59,13 +59,19 @@ class KernelModel(NamedTuple):
 
 def _sparse_model(params: Params, index: Int[Array, " K"], kept: Data) -> SparseModel:
     alpha = params.alpha[index]
-    return SparseModel(index, alpha, posterior(Params(alpha, params.beta), kept), kept.count)
+    return SparseModel(index, alpha, posterior(Params(alpha, params.beta), kept), kept.n_rows)
 
 
 def _fit(data: Data, start: Params | None, settings: Settings, solver: Solver, slots: int) -> Fit:
     _, noise, tol, max_iter = settings
     return fit(
-        data, start, solver=solver, noise_variance=noise, tol=tol, max_iter=max_iter, max_active=slots
+        data,
+        start,
+        solver=solver,
+        noise_variance=noise,
+        tol=tol,
+        max_iter=max_iter,
+        max_active=slots,
     )
 
 
@@ -129,4 +135,6 @@ def fit_kernel(
     )
     index = kept_first(params, slots)
     model = _sparse_model(params, index, data_at(kernel_at(rung), index))
-    return KernelModel(model, kernel_at(rung), origin, inputs[index]), _with_cause(info, rows, model)
+    return KernelModel(model, kernel_at(rung), origin, inputs[index]), _with_cause(
+        info, rows, model
+    )

@@ -52,7 +52,7 @@ class _State(NamedTuple):
 def _resolution(problem: Problem, solution: Solution) -> Float[Array, ""]:
     """The change in evidence that rounding alone could cause."""
     size = (solution.root**2).sum() + (solution.mean**2).sum() / solution.slots.noise
-    return 4 * epsilon(size) * (size + problem.count)
+    return 4 * epsilon(size) * (size + problem.n_rows)
 
 
 def _first_acceptable(
@@ -82,7 +82,7 @@ def _round(
     resolution = _resolution(problem, old)
     tol = tol + resolution
 
-    tempered = problem._replace(count=problem.count * jnp.where(eager, EAGERNESS, 1))
+    tempered = problem._replace(n_rows=problem.n_rows * jnp.where(eager, EAGERNESS, 1))
     least = jnp.where(eager, tol + SMALL_GAIN, tol)
     if sequential:
         newton_is_failing = damping > LEAST_DAMPING / 5
@@ -99,8 +99,8 @@ def _round(
         updated = newton_step(problem, tableau, damping)
         needed = no_lower + jnp.where(eager, 0, gained)
     else:
-        params = TEXTBOOK_STEPS[solver](slot_params(problem, moved), restrict(data, moved.index))
-        updated = from_slot_params(problem, moved.index, params)
+        params = TEXTBOOK_STEPS[solver](slot_params(problem, moved), restrict(data, moved.basis))
+        updated = from_slot_params(problem, moved.basis, params)
         needed = no_lower if solver == "em" else jnp.full_like(no_lower, -jnp.inf)
     choice, new = _first_acceptable(
         problem, [updated, moved, old.slots], jnp.stack([needed, no_lower, no_lower]), sequential
@@ -125,7 +125,7 @@ def _judge_noise(problem: Problem, solution: Solution, status: Array) -> Int[Arr
     learned = (status == Status.CONVERGED) & jnp.isinf(problem.most_noise)
     variance = (solution.root**2).sum(0)
     determined = jnp.where(slots.ratio > 0, 1 - slots.precision * variance, 0).sum()  # Σγ, (7.89)
-    few_left = (problem.count <= 10) | (2 * determined > problem.count)
+    few_left = (problem.n_rows <= 10) | (2 * determined > problem.n_rows)
     capped = (solution.mean**2).sum() / problem.max_ratio > 0.1 * solution.misfit
     return first_status(
         (learned & few_left, Status.NOISE_UNDETERMINED),
@@ -150,7 +150,7 @@ def maximise_evidence(
     problem = normalise(data, noise_variance)
     status = first_status(
         (~jnp.isfinite(problem.projections.sum()), Status.NON_FINITE),
-        (~(data.count >= 1), Status.TOO_FEW_ROWS),
+        (~(data.n_rows >= 1), Status.TOO_FEW_ROWS),
     )
     if start is None:
         solution = empty_solution(problem, n_slots)

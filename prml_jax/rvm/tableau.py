@@ -66,7 +66,7 @@ def _duplicates(gram_rows: Float[Array, "*K M"]) -> Bool[Array, "*K M"]:
 def build(problem: Problem, solution: Solution) -> Tableau:
     """The tableau of a fresh factorisation."""
     slots, root, mean, misfit, _ = solution
-    rows = problem.gram_rows(slots.index)
+    rows = problem.gram_rows(slots.basis)
     whitened = root @ rows
     active = (slots.ratio > 0)[:, None]
     # The mask makes the transpose real: XLA's fast CPU product takes no transposed left operand.
@@ -121,7 +121,7 @@ def plan(problem: Problem, tableau: Tableau, move: Move) -> Sweep:
     # The entering basis less what the others explain of it, as a sum over the slots.
     explained = table[:, n_slots + j] + change * leaving[n_slots + j] * leaving[:n_slots]
     explained = jnp.where(is_slot, -1, explained)
-    index = jnp.where(is_slot & move.enters, j, slots.index)
+    index = jnp.where(is_slot & move.enters, j, slots.basis)
     products = -explained @ problem.gram_rows(index)
     s = sparsity[n_slots + j] + change * leaving[n_slots + j] ** 2
     q = quality[n_slots + j] + change * leaving[n_slots + j] * quality[k]
@@ -129,7 +129,7 @@ def plan(problem: Problem, tableau: Tableau, move: Move) -> Sweep:
 
     holder = jnp.where((holder == k) & (new == 0), -1, holder)
     return Sweep(
-        slots._replace(index=index, ratio=jnp.where(is_slot, move.ratio, slots.ratio)),
+        slots._replace(basis=index, ratio=jnp.where(is_slot, move.ratio, slots.ratio)),
         jnp.where(move.enters & _duplicates(problem.gram_rows(j)), k, holder),
         Term(leaving, quality[k], change),
         Term(jnp.concatenate([explained, products]), q, weight),

@@ -27,7 +27,7 @@ def m_step(stats: Gaussian, data: Data) -> Params:
     m, Sigma = stats
     squared_error, gamma_over_beta = _fit_terms(stats, data)
     alpha = 1 / (m**2 + jnp.diagonal(Sigma))
-    return Params(alpha, data.count / (squared_error + gamma_over_beta.sum()))
+    return Params(alpha, data.n_rows / (squared_error + gamma_over_beta.sum()))
 
 
 def em_step(params: Params, data: Data) -> Params:
@@ -45,7 +45,7 @@ def mackay_step(params: Params, data: Data) -> Params:
     squared_error, gamma_over_beta = _fit_terms(stats, data)
     gamma = params.beta * gamma_over_beta
     alpha = positive_or(gamma, jnp.inf) / stats.mean**2
-    return Params(alpha, (data.count - gamma.sum()) / squared_error)
+    return Params(alpha, (data.n_rows - gamma.sum()) / squared_error)
 
 
 def best_prior_variance(

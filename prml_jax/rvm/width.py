@@ -71,7 +71,7 @@ def search_ladder(
         improved_below = wins & (search.stage == _BELOW_BEST)
         stage = jnp.where(failed | improved_below | (ladder.lowest == ladder.highest), _DONE, stage)
         next_rung = jnp.where(stage == _CLIMBING, rung + 2, best[1] + 2 * stage - 3)
-        return _Search(*best, next_rung, stage)
+        return _Search(best[0], best[1], best[2], next_rung, stage)
 
     lowest = jnp.asarray(ladder.lowest, jnp.int32)
     fit_rung = jax.jit(fit_rung)  # so that taking its shape does not trace it a second time
