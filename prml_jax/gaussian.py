@@ -45,9 +45,7 @@ def marginal(prior: Gaussian, likelihood: LinearGaussian) -> Gaussian:
 def posterior(prior: Gaussian, likelihood: LinearGaussian, y: Float[Array, " D"]) -> Gaussian:
     """p(x | y) = N(x | Σ{AᵀL(y − b) + Λμ}, Σ), (2.116), with Σ = (Λ + AᵀLA)⁻¹, (2.117)."""
     A, b, noise = likelihood
-    # The barrier orders the two factorisations: side by side under vmap, jaxlib 0.10.2 can hang.
-    prior_precision, noise = jax.lax.optimization_barrier((_inverse(prior.covariance), noise))
-    L = _inverse(noise)
+    prior_precision, L = _inverse(prior.covariance), _inverse(noise)
     covariance = _inverse(prior_precision + A.T @ L @ A)
     return Gaussian(covariance @ (A.T @ L @ (y - b) + prior_precision @ prior.mean), covariance)
 

@@ -5,16 +5,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from prml_jax.lapack import inverse_cholesky
+
 # Up to this size, one elementwise pass over all the matrices beats a LAPACK call for each.
 ELEMENTWISE_LIMIT = 12
 
 
 def inverse_root(matrix: Float[Array, "K K"]) -> tuple[Float[Array, "K K"], Float[Array, ""]]:
     """Lower-triangular R with RᵀR = matrix⁻¹, and ln|matrix|. NaN unless positive definite."""
-    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    root = lax.linalg.triangular_solve(factor, identity, lower=True)
-    return root, 2 * jnp.log(jnp.diagonal(factor)).sum()
+    root = inverse_cholesky(matrix)
+    return root, -2 * jnp.log(jnp.diagonal(root)).sum()
 
 
 def inverse_roots(
