@@ -1,0 +1,119 @@
+"""Columns as float64, and which columns to use when the user names none."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import CellError, as_text, is_number, matches, observed, present
+from .numerals import NUMBER_LIKE, TOO_LARGE, parse_numbers
+from .options import TableError
+from .table import Table, listed
+from .times import TimeKind, looks_temporal, parse_times, typed_seconds
+
+Kind = Literal["number"] | TimeKind
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray  # (rows, columns) float64, NaN where missing
+    names: list[str]
+    kinds: list[Kind]
+
+
+class Parsed(NamedTuple):
+    values: np.ndarray
+    kind: Kind
+    decimal: str | None = None
+
+
+def numbers(table: Table, names: Sequence[str], expect: Sequence[str] | None = None) -> Numbers:
+    """The named columns. `expect` holds the kinds a model was fitted on; others are refused."""
+    names = table.resolve(names)
+    values = np.empty((len(table), len(names)))
+    kinds = []
+    for index, name in enumerate(names):
+        column, kind, _ = parse_column(table, table.position(name))
+        if expect is not None and kind != expect[index] and not np.isnan(column).all():
+            raise TableError(
+                f"column {name!r} holds {kind} values, but the model was fitted on "
+                f"{expect[index]} values"
+            )
+        values[:, index] = column
+        kinds.append(kind)
+    return Numbers(values, names, kinds)
+
+
+def numeric_columns(table: Table, exclude: Sequence[str] = ()) -> list[str]:
+    """Columns that are mostly numbers. `numbers` then refuses whatever else they contain."""
+    excluded = {table.position(name) for name in exclude}
+    chosen = []
+    for position, name in enumerate(table.names):
+        if position in excluded or not mostly_numbers(table, position):
+            continue
+        if name != table.header[position].strip() or name.startswith("__index_level_"):
+            where = f"row {table.header_row}, " if table.header_row else ""
+            raise TableError(
+                f"{where}column {name!r}: it holds numbers but has no name of its own; "
+                f"choose with --columns from {listed(table.names)}"
+            )
+        chosen.append(name)
+    if not chosen:
+        raise TableError(f"no numeric column to use among {listed(table.names)}; see --separator")
+    return chosen
+
+
+def mostly_numbers(table: Table, position: int) -> bool:
+    column = table.columns[position]
+    if pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
+        return False
+    if is_number(column.type) and not table.options.date_format:
+        return bool(pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py())
+    text = text_of(table, position)
+    if text.null_count == len(text) or looks_temporal(text, table.options):
+        return False
+    if 2 * matches(text[:1000], NUMBER_LIKE).sum() > min(len(text), 1000):
+        return True
+    # Distinct values count too: a sensor that mostly says "offline" is still numeric.
+    distinct, counts = pc.value_counts(text.drop_null()).flatten()
+    numeric = matches(distinct, NUMBER_LIKE)
+    return max(numeric.mean(), np.average(numeric, weights=counts.to_numpy())) >= 0.5
+
+
+def text_of(table: Table, position: int) -> pa.ChunkedArray:
+    return observed(as_text(table.columns[position], table.decimal or "."), table.options.missing)
+
+
+def parse_column(table: Table, position: int) -> Parsed:
+    column, options = table.columns[position], table.options
+    try:
+        if pa.types.is_temporal(column.type):
+            return Parsed(*typed_seconds(column))
+        typed = is_number(column.type)
+        if options.date_format or not typed:
+            text = text_of(table, position)
+            if looks_temporal(text, options):
+                return Parsed(*parse_times(text, options))
+        values, decimal = (
+            (typed_numbers(column, options.missing), None) if typed else parse_numbers(text, table)
+        )
+    except CellError as fault:
+        raise table.error(fault.index, position, fault.problem) from None
+    for word in options.missing:
+        with suppress(ValueError):  # --missing -999 also covers -999.0
+            code = float(word.replace(",", ".") if decimal == "," else word)
+            values = np.where(values == code, np.nan, values)
+    return Parsed(values, "number", decimal)
+
+
+def typed_numbers(column: pa.ChunkedArray, missing: Sequence[str]) -> np.ndarray:
+    if pa.types.is_decimal(column.type):
+        column = as_text(column)  # the direct cast is not exactly rounded
+    values = column.cast(pa.float64(), safe=False).to_numpy()
+    if missing:
+        values = np.where(present(observed(as_text(column), missing)), values, np.nan)
+    if (infinite := np.flatnonzero(np.isinf(values))).size:
+        raise CellError(infinite[0], f"'{values[infinite[0]]}' {TOO_LARGE}")
+    return values

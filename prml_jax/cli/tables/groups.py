@@ -1,0 +1,51 @@
+"""Group and class labels, as text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import as_text
+from .table import Table
+
+
+class Labels(NamedTuple):
+    codes: np.ndarray  # (rows,) positions in `keys`
+    keys: list[tuple[str, ...]]  # one text for each column, in order of first appearance
+    names: list[str]
+
+
+def labels(table: Table, names: Sequence[str], allow_blank: bool = False) -> Labels:
+    """Each row's label. A blank is an error, or "" under `allow_blank`. No names is one group."""
+    names = table.resolve(names)
+    codes = np.zeros(len(table), np.int64)
+    keys: list[tuple[str, ...]] = [()]
+    for position in map(table.position, names):
+        inner, words = column_labels(table.columns[position])
+        if not allow_blank and "" in words:
+            index = int((inner == words.index("")).argmax())
+            problem = "the label is blank; fill it in, or leave the column out of --by"
+            raise table.error(index, position, problem)
+        codes, pairs = factorize(pa.array(codes * len(words) + inner))
+        keys = [(*keys[pair // len(words)], words[pair % len(words)]) for pair in pairs.to_pylist()]
+    return Labels(codes, keys, names)
+
+
+def column_labels(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
+    codes, written = factorize(as_text(column).fill_null(""))
+    words = pc.utf8_normalize(pc.utf8_trim_whitespace(written), "NFC")
+    if pa.types.is_decimal(column.type):
+        words = pc.replace_substring_regex(words, r"\.0+$", "")
+    # Formats disagree on how to spell a truth value, and on whether a day is its midnight.
+    truths = pc.match_substring_regex(words, "^(True|TRUE|False|FALSE)$")
+    words = pc.if_else(truths, pc.ascii_lower(words), words)
+    words = pc.replace_substring_regex(words, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
+    merged, words = factorize(words)
+    return merged[codes], words.to_pylist()
+
+
+def factorize(values: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    distinct = pc.unique(values)
+    return pc.index_in(values, distinct).to_numpy().astype(np.int64), distinct

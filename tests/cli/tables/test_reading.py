@@ -1,0 +1,191 @@
+import csv
+import io
+import random
+import subprocess
+import sys
+from datetime import datetime
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from prml_jax.cli.tables import ReadOptions, TableError, labels, numbers, numeric_columns
+from prml_jax.cli.tables import read_table as read_path
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), stream := io.BytesIO())
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_random_dialect_gives_the_same_numbers(seed, weather, truth, read):
+    pick = random.Random(seed).choice
+    rng = np.random.default_rng(seed)
+    truth[:, 5] = rng.normal(size=len(truth)) * 10.0 ** rng.integers(-30, 30, len(truth))
+    separator, decimal, pad = pick(",;\t|"), pick(".,"), pick(["", " "])
+    stream = io.StringIO()
+    stream.write(pick(["", "\ufeff"]))
+    writer = csv.writer(
+        stream,
+        delimiter=separator,
+        lineterminator=pick(["\n", "\r\n", "\r"]),
+        quoting=pick([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    )
+    writer.writerows(pick([[], [["Weather, NYC; 2013"], []], [["Station", "EWR"] + [""] * 8]]))
+    writer.writerow(pad + pick([name, name.upper()]) for name in weather[0])
+    for row in truth.tolist():
+        gap = pick(["", "NA", "n/a", "NaN", "NULL", "-", "#N/A"])
+        cells = [gap if np.isnan(value) else repr(value).replace(".", decimal) for value in row]
+        writer.writerow(["EWR", *(pad + cell for cell in cells)])
+        writer.writerows(pick([[]] * 9 + [[[]], [[""] * 10], [["  "]]]))
+    table = read(stream.getvalue())
+    assert numeric_columns(table) == table.resolve(weather[0][1:])
+    assert_array_equal(numbers(table, weather[0][1:]).values, truth)
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx", "parquet"])
+def test_every_format_comes_through_a_pipe(form, weather, truth, monkeypatch):
+    names = weather[0][1:]
+    rows = [["NA" if np.isnan(value) else value for value in row] for row in truth.tolist()]
+    data = {
+        "csv": "\n".join(map(",".join, weather)).encode(),
+        "xlsx": workbook(data=[["Weather"], [], names, *rows[:5], [], *rows[5:]], spare=[]),
+        "parquet": parquet(**dict(zip(names, truth.T, strict=True))),
+    }[form]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    table = read_path("-")
+    assert_array_equal(numbers(table, numeric_columns(table)).values, truth)
+
+
+def test_labels_agree_across_formats(read):
+    day, later = datetime(2013, 1, 2), datetime(2013, 1, 2, 6)
+    columns = {
+        "id": [7.0, 120000000000.0, 7.0],
+        "site": ["007", "NA", " 007 "],
+        "day": [day, later, day],
+    }
+    text = "id,site,day\n7,007,2013-01-02\n120000000000,NA,2013-01-02 06:00:00\n7,007,2013-01-02"
+    sheet = workbook(data=[list(columns), *zip(*columns.values(), strict=True)])
+    for content in (text, parquet(**columns), sheet):
+        found = labels(read(content), ["ID", "site", "day"])
+        assert found.codes.tolist() == [0, 1, 0]
+        assert found.keys == [
+            ("7", "007", "2013-01-02"),
+            ("120000000000", "NA", "2013-01-02 06:00:00"),
+        ]
+
+
+def test_truth_values_and_decimals_label_alike(read):
+    for content in ("a,b\nTRUE,7\n", parquet(a=[True], b=[Decimal("7.00")])):
+        assert labels(read(content), ["a", "b"]).keys == [("true", "7")]
+
+
+def test_a_failed_formula_is_not_taken_for_a_gap(read):
+    table = read(workbook(data=[["a"], [1.5], ["#N/A"], ["#DIV/0!"]]))
+    with pytest.raises(TableError, match="row 4, column 'a': '#DIV/0!'"):
+        numbers(table, ["a"])
+
+
+def test_a_blank_label_names_its_row(weather, read):
+    weather[9][0] = " "
+    with pytest.raises(TableError, match="row 10, column 'origin': the label is blank"):
+        labels(read(weather), ["origin"])
+    assert labels(read(weather), ["origin"], allow_blank=True).keys == [("EWR",), ("",)]
+
+
+def test_row_numbers_count_titles_and_empty_rows(read):
+    for content in (
+        "Title\n\na,b\n1,2\n\n  \n,\n3,4\n5,oops\n",
+        workbook(data=[["Title"], [], ["a", "b"], [1, 2], [], [" "], [], [3, 4], [5, "oops"]]),
+    ):
+        with pytest.raises(TableError, match="row 9, column 'b': 'oops'"):
+            numbers(read(content), ["b"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "option"),
+    [
+        ("a,b\nx,1\né,2\n".encode("cp1252"), "row 3.*--encoding", {"encoding": "cp1252"}),
+        ("a,b\nx,1\ny,2\n".encode("utf-16-le"), "row 1.*--encoding", {"encoding": "utf-16-le"}),
+        ("site,2019\nx,1\ny,2\n", "row 1 .*--header-row", {"header_row": 1}),
+        ("x,1\ny,2\n", "row 1 looks like data.*--header-row", {"header_row": 0}),
+        (
+            workbook(notes=[["hello"]], Data=[["a", "b"], ["x", 1], ["y", 2]]),
+            "--sheet from 'notes', 'Data'",
+            {"sheet": "data"},
+        ),
+    ],
+    ids=["cp1252", "utf-16", "numeric names", "no header", "two sheets"],
+)
+def test_the_option_in_the_message_settles_the_file(content, message, option, read):
+    with pytest.raises(TableError, match=message):
+        read(content)
+    table = read(content, **option)
+    assert numbers(table, table.names[1:]).values.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Title\na,b\n1,2\n\n \n3\n4,5\n", "row 6 has 1 cells where the header has 2.*--separator"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "row 3 has 3 cells"),
+        ("a,b,c\n1,2\n3,4\n5,6\n", "--header-row"),
+        ("a\n1,5\n2,5\n3,5\n", "--separator"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "row 3, column 'b': a quote is not closed"),
+        ("\n\n", "empty"),
+        ("a,b\n", "no rows"),
+        ("a,b\n,\n", "no rows"),
+        (workbook(data=[["a", "b"]]), "no rows"),
+        (workbook(data=[["a"], [1]])[:300], "not a readable xlsx"),
+        (parquet(a=[1])[:-9], "not readable Parquet"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "binary",
+)
+def test_a_broken_file_is_refused(content, message, read):
+    with pytest.raises(TableError, match=message):
+        read(content)
+
+
+def test_commas_in_names_and_semicolons_in_cells_do_not_mislead(read):
+    assert read("temp, C;wind, kt\n1,5;2,5\n3,5;4,5\n").names == ["temp, C", "wind, kt"]
+    assert read("tags,x\na;b,1\nc;d,2\n").names == ["tags", "x"]
+
+
+def test_names_ignore_case_unless_it_tells_columns_apart(read):
+    table = read(" Temp ,t,T,x,x\n1,2,3,4,5\n")
+    assert numbers(table, ["temp ", "T", "t", "X#5"]).values.tolist() == [[1, 3, 2, 5]]
+    with pytest.raises(TableError, match=r"row 1: 'x' matches several.*'x#4', 'x#5'"):
+        table.resolve(["x"])
+    with pytest.raises(TableError, match="no column 'tmp'; the columns are 'Temp', 't'"):
+        table.resolve(["tmp"])
+    with pytest.raises(TableError, match="'Temp' is named more than once"):
+        table.resolve(["temp", "TEMP"])
+
+
+@pytest.mark.parametrize(
+    "option", [{"separator": ";;"}, {"decimal": "x"}, {"decimal": ",", "thousands": ","}]
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(TableError, match=f"--{next(iter(option))}"):
+        ReadOptions(**option)
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import sys, prml_jax.cli.tables; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"jax", "sklearn", "openpyxl"} & set(loaded)
