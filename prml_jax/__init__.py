@@ -1,1 +1,53 @@
 """Probabilistic PCA and the relevance vector machine, batched and checked by autodiff."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prml_jax import gaussian, ppca, rvm
+    from prml_jax.check import check_em_step, check_maxima, check_maximum
+    from prml_jax.estimators.ard import ARDRegressor
+    from prml_jax.estimators.fits import Fits
+    from prml_jax.estimators.many import fit_many
+    from prml_jax.estimators.outcomes import NoiseWarning
+    from prml_jax.estimators.ppca import PPCA
+    from prml_jax.estimators.rvr import RVR
+
+__all__ = [
+    "PPCA",
+    "RVR",
+    "ARDRegressor",
+    "Fits",
+    "NoiseWarning",
+    "check_em_step",
+    "check_maxima",
+    "check_maximum",
+    "fit_many",
+    "gaussian",
+    "ppca",
+    "rvm",
+]
+
+# Names load on first use: the functional core then needs no scikit-learn, and --help no JAX.
+_HOMES = {
+    "ARDRegressor": "estimators.ard",
+    "Fits": "estimators.fits",
+    "NoiseWarning": "estimators.outcomes",
+    "PPCA": "estimators.ppca",
+    "RVR": "estimators.rvr",
+    "check_em_step": "check",
+    "check_maxima": "check",
+    "check_maximum": "check",
+    "fit_many": "estimators.many",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

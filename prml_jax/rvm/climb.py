@@ -10,6 +10,9 @@ from prml_jax.rvm.moves import best_move, shortlist
 from prml_jax.rvm.problem import Problem, Solution
 from prml_jax.rvm.tableau import Sweep, Tableau, apply, build, no_sweep, plan
 
+# Up to this many bases, every move considers them all.
+FEW_BASES = 128
+
 
 class Bars(NamedTuple):
     """The gain in nats that each kind of move must exceed."""
@@ -54,7 +57,7 @@ def climb(problem: Problem, solution: Solution, bars: Bars) -> Climb:
     tableau = build(problem, solution)
     n_slots, n_bases = len(tableau.mean), len(tableau.holder)
     n_listed = max(64, n_slots // 2)
-    if n_bases <= (n_slots + n_listed) * (1 if problem.gram is None else 2):
+    if n_bases <= max(FEW_BASES, n_slots + n_listed):
         return _climb(problem, tableau, bars)
 
     index = shortlist(problem, tableau, n_listed)

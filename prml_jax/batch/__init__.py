@@ -1,0 +1,1 @@
+"""Ragged data to padded buckets, to chunks, to devices. Nothing here knows a model."""

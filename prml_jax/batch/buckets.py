@@ -1,0 +1,53 @@
+"""Rounding sizes up to a few shapes, since each shape costs a compilation."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Int
+
+# Multiples of eight just above round numbers of rows, then four sizes to each doubling.
+ROW_GRID = np.array(
+    [32, 64, 104, 160, 208, 256, 384, 512, 768]
+    + [quarter << power for power in range(8, 40) for quarter in (4, 5, 6, 7)]
+)
+MOST_BUCKETS = 8
+# Padding that adds less than this to a batch is cheaper than another program.
+SPARE_SECONDS = 0.3
+SPARE_SHARE = 0.1
+
+
+def row_buckets(
+    sizes: Int[np.ndarray, " B"], seconds: Callable[[np.ndarray], np.ndarray]
+) -> Int[np.ndarray, " B"]:
+    """The padded size of each dataset. `seconds` estimates the cost of one fit at each size."""
+    rungs = np.searchsorted(ROW_GRID, sizes)
+    counts = np.bincount(rungs)
+    lengths, counts = ROW_GRID[: len(counts)][counts > 0], counts[counts > 0]
+    spare = max(SPARE_SECONDS, SPARE_SHARE * counts @ seconds(lengths))
+    while len(lengths) > 1:
+        added = counts[:-1] * np.diff(seconds(lengths))
+        cheapest = added.argmin()
+        spare -= added[cheapest]
+        if spare < 0 and len(lengths) <= MOST_BUCKETS:
+            break
+        counts[cheapest + 1] += counts[cheapest]
+        lengths, counts = np.delete(lengths, cheapest), np.delete(counts, cheapest)
+    return lengths[np.searchsorted(lengths, sizes)]
+
+
+def column_bucket(n_columns: int) -> int:
+    """The padded number of columns, for models to which a column of zeros makes no difference."""
+    if n_columns <= 4:
+        return 1 if n_columns == 1 else 4
+    step = max(16, 1 << max(n_columns.bit_length() - 3, 0))
+    return -(-n_columns // step) * step
+
+
+def pad_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
+    """`array`, on the host or a device, with zeros appended along `axis` up to `length`."""
+    shape = list(array.shape)
+    shape[axis] = length - shape[axis]
+    if shape[axis] == 0:
+        return array
+    xp = array.__array_namespace__()
+    return xp.concat([array, xp.zeros(shape, dtype=array.dtype)], axis=axis)

@@ -1,0 +1,84 @@
+"""Sending chunks of datasets to worker threads."""
+
+import collections
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from jaxtyping import Int
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from prml_jax.batch.placement import Placement
+
+Result = TypeVar("Result")
+QUIET_SECONDS = 5
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+def map_chunks(
+    work: Callable[[Int[np.ndarray, " n"], int], Result],
+    kinds: Int[np.ndarray, " B"],
+    footprint: Callable[[int], int],
+    placement: Placement,
+    progress: Callable[[int], object] | None = None,
+) -> Iterator[Result]:
+    """`work(members, kind)` for chunks whose members are of one kind, on every core.
+
+    Members of a negative kind are left out. `progress` is told how many each chunk held.
+    """
+    order = np.argsort(kinds, kind="stable")
+    distinct, firsts = np.unique(kinds[order], return_index=True)
+    groups = [
+        (kind, members, footprint(kind))
+        for kind, members in zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)
+        if kind >= 0
+    ]
+    workers = placement.workers(max((size for _, _, size in groups), default=1))
+    chunks = []
+    # Large kinds go first, so that small chunks even out the threads at the end.
+    for kind, members, size in reversed(groups):
+        shares = 1 if placement.vectorised or workers == 1 else 2 * workers
+        length = min(placement.capacity(size), -(-len(members) // shares))
+        chunks += [(members[at : at + length], kind) for at in range(0, len(members), length)]
+
+    for (members, _), result in zip(chunks, _in_threads(work, chunks, workers), strict=True):
+        if progress is not None:
+            progress(len(members))
+        yield result
+
+
+def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -> Iterator[Result]:
+    if len(tasks) <= 1 or workers == 1:
+        yield from (work(*task) for task in tasks)
+        return
+    # A bounded queue keeps finished results from piling up, and lets an interrupt end the run.
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="prml-jax")
+    pending: collections.deque[Future[Result]] = collections.deque()
+    # LAPACK's own threads would only spin against these.
+    limit = _thread_pools().limit(limits=1, user_api="blas")
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, *task))
+            if len(pending) > 16 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        limit.restore_original_limits()
+
+
+def progress_bar(total: int | None, shown: bool) -> tqdm:
+    """A bar on stderr that appears only once the work has proved long."""
+    return tqdm(
+        total=total,
+        unit=" fits",
+        disable=not shown,
+        delay=QUIET_SECONDS,
+        leave=False,
+        mininterval=0.2 if sys.stderr.isatty() else QUIET_SECONDS,
+    )

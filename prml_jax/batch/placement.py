@@ -1,0 +1,147 @@
+"""Where and in what precision a batch runs, and how much of it at a time."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import joblib
+import numpy as np
+import psutil
+from jaxtyping import PyTree
+
+from prml_jax.batch.buckets import pad_axis
+from prml_jax.batch.programs import program
+
+LOOP_BYTES = 2**24
+LONGEST_LOOP = 32
+WIDEST_VECTOR = 2**14
+
+
+@functools.cache
+def _cores() -> int:
+    return joblib.cpu_count()
+
+
+@functools.cache
+def _memory(device: Any) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+
+
+def _power_of_two_within(value: int, most: int) -> int:
+    return 1 << (min(max(value, 1), most).bit_length() - 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Devices and a dtype. Sizes go by a dataset's `footprint`: the floats it needs at its peak."""
+
+    devices: tuple[Any, ...]
+    dtype: np.dtype
+    vectorised: bool
+
+    def require(self, footprint: int, task: str) -> None:
+        """Refuse at once what cannot fit."""
+        needed, memory = footprint * self.dtype.itemsize, _memory(self.devices[0])
+        if needed > memory:
+            raise ValueError(
+                f"{task} needs about {needed / 2**30:,.1f} GiB of memory, and the "
+                f"{self.devices[0].platform} has {memory / 2**30:,.1f} GiB"
+            )
+
+    def workers(self, footprint: int) -> int:
+        """Threads that feed chunks. On an accelerator, one loads while the other computes."""
+        if len(self.devices) > 1:
+            return 1 if self.devices[0].platform == "cpu" else 2
+        room = _memory(self.devices[0]) // (2 * footprint * self.dtype.itemsize)
+        return max(1, min(2 if self.vectorised else _cores(), room))
+
+    def capacity(self, footprint: int) -> int:
+        """The most datasets in one call."""
+        room, longest = LOOP_BYTES, LONGEST_LOOP
+        if self.vectorised:
+            room, longest = _memory(self.devices[0]) // 4, WIDEST_VECTOR
+        each = _power_of_two_within(room // (footprint * self.dtype.itemsize), longest)
+        return each * len(self.devices)
+
+    def each(
+        self, function: Callable, chunk: PyTree, shared: PyTree, footprint: int, **options: Any
+    ) -> PyTree:
+        """`function(*member, *shared, **options)` for each member of `chunk`, stacked."""
+        run = program(function, tuple(options.items()), self.devices, self.vectorised)
+        size, capacity = len(jax.tree.leaves(chunk)[0]), self.capacity(footprint)
+        if size <= capacity:
+            return self._call(run, chunk, shared, size, capacity)
+        parts = [
+            self._call(run, part, shared, min(capacity, size - start), capacity)
+            for start in range(0, size, capacity)
+            for part in [select(chunk, slice(start, start + capacity))]
+        ]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+    def _call(
+        self, run: Callable, chunk: PyTree, shared: PyTree, size: int, capacity: int
+    ) -> PyTree:
+        n_devices = len(self.devices)
+        length = capacity // n_devices
+        if self.vectorised:
+            # Idle lanes cost arithmetic here, so a short chunk takes a narrower program.
+            while length >= 4 * max(-(-size // n_devices), 1):
+                length //= 4
+        counts = np.clip(size - length * np.arange(n_devices, dtype=np.int32), 0, length)
+        with jax.enable_x64(self.dtype == np.float64), jax.default_device(self.devices[0]):
+            chunk = jax.tree.map(lambda x: pad_axis(self._cast(x), 0, length * n_devices), chunk)
+            results = run(counts, chunk, jax.tree.map(self._cast, shared))
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[:size], results)
+
+    def _cast(self, value: Any) -> Any:
+        """One dtype for each kind of value, so that no spelling of an argument compiles anew."""
+        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        dtype = {"b": bool, "i": np.int32}.get(array.dtype.kind, self.dtype)
+        return array.astype(dtype, copy=False)
+
+
+def select(tree: PyTree, which: Any) -> PyTree:
+    """Index the first axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[which], tree)
+
+
+def _devices(choice: Any, every: bool) -> tuple[Any, ...]:
+    if isinstance(choice, jax.Device):
+        return (choice,)
+    if isinstance(choice, Sequence) and not isinstance(choice, str) and len(choice) > 0:
+        return tuple(device for item in choice for device in _devices(item, every))
+    platform, _, number = (choice if isinstance(choice, str) else "?").partition(":")
+    try:
+        devices = jax.local_devices(backend=platform or None)
+        if number:
+            return (devices[int(number)],)
+    except (RuntimeError, IndexError, ValueError):
+        known = sorted({f"{d.platform}:{i}" for i, d in enumerate(jax.local_devices())})
+        raise ValueError(f"device must be a JAX device or in {known}, got {choice!r}") from None
+    # Several CPU devices share the same cores, which threads already fill.
+    return tuple(devices if every and devices[0].platform != "cpu" else devices[:1])
+
+
+def device_name(choice: Any) -> Any:
+    """`choice` with each JAX device, which can be neither copied nor saved, named as text."""
+    if isinstance(choice, jax.Device):
+        return f"{choice.platform}:{jax.local_devices(backend=choice.platform).index(choice)}"
+    return [device_name(item) for item in choice] if isinstance(choice, list | tuple) else choice
+
+
+def place(device: Any = None, dtype: Any = None, *, every: bool = False) -> Placement:
+    """Resolve a user's `device` and `dtype`. A platform stands for `every` device or its first."""
+    if device is None:
+        device = jax.config.jax_default_device or ""  # type: ignore[attr-defined]
+    devices = _devices(device, every)
+    on_tpu = devices[0].platform == "tpu"
+    allowed = ("float32",) if on_tpu else ("float64", "float32")
+    try:
+        name = allowed[0] if dtype is None else np.dtype(dtype).name
+    except TypeError:
+        name = None
+    if name not in allowed:
+        raise ValueError(f"dtype must be None or one of {allowed} on this device, got {dtype!r}")
+    return Placement(devices, np.dtype(name), devices[0].platform != "cpu")

@@ -1,0 +1,79 @@
+"""Applying each dataset's result to its rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from prml_jax.batch.chunks import map_chunks
+from prml_jax.batch.placement import Placement, select
+from prml_jax.batch.ragged import Ragged
+from prml_jax.batch.results import Results
+
+TILE_LENGTHS = (32, 256, 2048)
+LARGEST_TILE = 2**21  # floats
+TILE_OVERHEAD = 24  # in rows
+
+
+class Query(NamedTuple):
+    """Rows, and for each dataset among them the result to use, or −1 for none."""
+
+    table: Float[np.ndarray, "rows D"]
+    ragged: Ragged
+    results: Results
+    chosen: Int[np.ndarray, " B"]
+    placement: Placement
+
+
+def _tile_length(sizes: Int[np.ndarray, " B"], width: int) -> int:
+    lengths = [n for n in TILE_LENGTHS if n * width <= LARGEST_TILE] or [TILE_LENGTHS[0]]
+    return min(lengths, key=lambda n: (-(-sizes // n)).sum() * (n + TILE_OVERHEAD))
+
+
+def map_rows(
+    work: Callable[[PyTree, Float[np.ndarray, "n length D"], int], tuple[np.ndarray, ...]],
+    query: Query,
+    shapes: tuple[tuple[int, ...], ...],
+    width: Callable[[PyTree], int],
+) -> tuple[np.ndarray, ...]:
+    """`work(results, rows, footprint)` over tiles of rows, put back in the table's order.
+
+    `shapes` are those of one row's outputs, which are NaN where there is no result. `width` gives
+    the floats that a row needs under a block of results.
+    """
+    table, ragged, results, chosen, placement = query
+    widths = [width(block) + table.shape[1] for block in results.blocks]
+    length = _tile_length(ragged.sizes, max(widths))
+    tiles, owner = ragged.tiles(length)
+    chosen = chosen[owner]
+    outputs = tuple(np.full((len(table), *shape), np.nan) for shape in shapes)
+
+    def footprint(block: int) -> int:
+        stored = sum(leaf[0].size for leaf in jax.tree.leaves(results.blocks[block]))
+        return stored + 4 * length * widths[block]
+
+    def fill(members: np.ndarray, block: int) -> None:
+        rows, real = tiles.padded(members, length)
+        stack = select(results.blocks[block], results.position[chosen[members]])
+        values = work(stack, take_rows(table, rows, placement), footprint(block))
+        for output, value in zip(outputs, values, strict=True):
+            output[rows[real]] = value[real]
+
+    blocks = np.where(chosen < 0, -1, results.block[chosen])
+    for _ in map_chunks(fill, blocks, footprint, placement):
+        pass
+    return outputs
+
+
+def take_rows(
+    table: np.ndarray, rows: Int[np.ndarray, "*shape"], placement: Placement
+) -> np.ndarray:
+    """`table[rows]` as floats. A table on an accelerator stays there."""
+    if isinstance(table, jax.Array):
+        with jax.enable_x64(placement.dtype == np.float64):
+            return table[rows].astype(placement.dtype)
+    # `take` is the faster, but would first copy a whole table that is not contiguous.
+    taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
+    return taken.astype(np.float64, copy=False)

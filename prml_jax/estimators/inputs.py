@@ -1,0 +1,76 @@
+"""Whatever users pass as numbers, as a numeric array or an error that names the cell."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+def column_names(values: Any) -> list[str] | None:
+    """A frame's column names, if all are text."""
+    names = list(getattr(values, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def column_label(names: list[str] | None, column: int) -> str:
+    return f"column {column}" if names is None else f"column {names[column]!r}"
+
+
+def numeric(values: Any, name: str) -> np.ndarray:
+    """`values` as an array of numbers, with NaN for missing ones and seconds for times.
+
+    A numeric array is not copied, and one on an accelerator stays there.
+    """
+    if sparse.issparse(values):
+        raise TypeError(f"{name} is sparse, which is not supported: pass {name}.toarray()")
+    if isinstance(values, jax.Array) and any(d.platform != "cpu" for d in values.devices()):
+        return values  # type: ignore[return-value]
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, numeric(values.data, name))
+    if hasattr(values, "columns"):
+        return _from_frame(values, name)
+    if isinstance(values, pd.Series | pd.Index) and values.dtype.kind == "M":
+        values = pd.DatetimeIndex(values).to_numpy("datetime64[us]")
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"the rows of {name} have unequal lengths") from None
+    match array.dtype.kind:
+        case "b" | "i" | "u" | "f":
+            return array
+        case "c":
+            raise ValueError(f"Complex data not supported, but {name} is complex")
+        case "M" | "m":
+            zero = np.zeros((), array.dtype)
+            return (array - zero).astype("timedelta64[us]") / np.timedelta64(1, "s")
+    return _from_objects(array.astype(object), name)
+
+
+def _from_frame(frame: Any, name: str) -> np.ndarray:
+    if isinstance(frame, pd.DataFrame):
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
+            return frame.to_numpy()
+        columns = list(frame.items())
+    else:
+        columns = [(column, frame[column]) for column in frame.columns]
+    table = np.empty((len(frame), len(columns)))
+    for position, (label, column) in enumerate(columns):
+        table[:, position] = numeric(column, f"column {label!r} of {name}")
+    return table
+
+
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    array = np.where(pd.isna(array), np.nan, array)
+    try:
+        return array.astype(float)
+    except ValueError:
+        for place, value in np.ndenumerate(array):
+            try:
+                float(value)
+            except (ValueError, TypeError):
+                axes = ("dataset", "row", "column")[3 - max(array.ndim, 2) :]
+                where = ", ".join(f"{axis} {at}" for axis, at in zip(axes, place, strict=False))
+                raise ValueError(f"{name} holds {value!r} at {where}: not a number") from None
+        raise
