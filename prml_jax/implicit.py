@@ -64,7 +64,7 @@ def _conjugate_gradients(multiply: Callable[[Vector], Vector], b: Vector) -> Vec
 
     def unsolved(carry: tuple[Array, ...]) -> Array:
         *_, error, count = carry
-        return (error > epsilon(b) ** 1.5 * (b @ b)) & (count < 100 + 10 * len(b))
+        return (error > epsilon(b) ** 2 * (b @ b)) & (count < 100 + 10 * len(b))
 
     x, *_, error, _ = lax.while_loop(unsolved, step, (jnp.zeros_like(b), b, b, b @ b, jnp.int32(0)))
     return jnp.where(error <= epsilon(b) * (b @ b), size * x, jnp.nan)

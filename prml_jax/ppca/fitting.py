@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.implicit import follow_optimum
 from prml_jax.iterate import Info, Status, first_status
@@ -39,6 +39,10 @@ def _admit(data: Data, n_components: int) -> Int[Array, ""]:
     )
 
 
+def _at_floor(params: Params, data: Data) -> Bool[Array, ""]:
+    return params.noise_variance <= 1.01 * noise_floor(data.variance)
+
+
 def _judge_noise(params: Params, data: Data, status: Int[Array, ""]) -> Int[Array, ""]:
     """Qualify a converged status where the noise estimate is not to be trusted."""
     D, M = params.loadings.shape
@@ -46,9 +50,8 @@ def _judge_noise(params: Params, data: Data, status: Int[Array, ""]) -> Int[Arra
         jnp.maximum(data.row_counts - M, 0), data.weights.shape
     ) - (D - M) * (M + 1)
     converged = status == Status.CONVERGED
-    at_floor = params.noise_variance <= 1.01 * noise_floor(data.variance)
     return first_status(
-        (converged & at_floor, Status.NOISE_AT_FLOOR),
+        (converged & _at_floor(params, data), Status.NOISE_AT_FLOOR),
         (converged & (degrees <= FEW_DEGREES), Status.NOISE_UNDETERMINED),
         otherwise=status,
     )
@@ -96,12 +99,17 @@ def _moved(params: Params, step: Params) -> Params:
 
 
 def _likelihood_nearby(step: Params, context: tuple[Params, Data]) -> Float[Array, ""]:
-    """The log-likelihood around a fit, less a penalty that holds W to its principal axes."""
+    """The log-likelihood around a fit, less penalties that make the fit a strict maximum.
+
+    One holds W to its principal axes. The other pins σ² if it is at its floor, and not stationary.
+    """
     params, data = context
-    moved = _moved(params, step)
+    held = _at_floor(params, data)
+    moved = _moved(params, step._replace(noise_variance=jnp.where(held, 0, step.noise_variance)))
     lengths = jnp.sqrt(positive_or((params.loadings**2).sum(0), 1))
     overlap = jnp.triu(moved.loadings.T @ moved.loadings / (lengths[:, None] * lengths), 1)
-    return data.weights @ (condition(moved, data)[1] - (overlap**2).sum())
+    penalty = (overlap**2).sum() + jnp.where(held, step.noise_variance**2, 0)
+    return data.weights @ (condition(moved, data)[1] - penalty)
 
 
 @functools.partial(jax.jit, static_argnames=("n_components", "solver", "history"))
@@ -121,7 +129,8 @@ def fit(
     EM runs from `start` or from the leading eigenvectors, until two steps in a row each gain
     under `tol` nats. `history` is how many steps' log-likelihood to record.
 
-    The result is differentiable in `data` wherever the axes' lengths differ.
+    The result is differentiable in `data` wherever the axes' lengths differ. A noise variance at
+    its floor counts as a constant.
     """
     if solver not in get_args(Solver):
         raise ValueError(f"solver must be one of {get_args(Solver)}, got {solver!r}")
