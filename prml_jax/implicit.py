@@ -53,7 +53,7 @@ def _conjugate_gradients(multiply: Callable[[Vector], Vector], b: Vector) -> Vec
     size = positive_or(jnp.abs(b).max(), 1)  # so that the squares below cannot underflow
     b = b / size
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: tuple) -> tuple:
         x, residual, direction, error, count = carry
         product = multiply(direction)
         length = error / (direction @ product)
@@ -62,7 +62,7 @@ def _conjugate_gradients(multiply: Callable[[Vector], Vector], b: Vector) -> Vec
         turned = residual + new_error / error * direction
         return x + length * direction, residual, turned, new_error, count + 1
 
-    def unsolved(carry: tuple[Array, ...]) -> Array:
+    def unsolved(carry: tuple) -> Array:
         *_, error, count = carry
         return (error > epsilon(b) ** 2 * (b @ b)) & (count < 100 + 10 * len(b))
 

@@ -46,7 +46,7 @@ def _as_primitive() -> Callable[[Matrices], Matrices]:
     primitive.def_abstract_eval(lambda matrices: matrices)
     ad.primitive_jvps[primitive] = lambda primals, tangents: (
         root := primitive.bind(*primals),
-        _tangent(*tangents, root),
+        _tangent(tangents[0], root),
     )
     batching.primitive_batchers[primitive] = lambda operands, axes: (
         primitive.bind(jnp.moveaxis(operands[0], axes[0], 0)),
