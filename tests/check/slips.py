@@ -1,0 +1,206 @@
+"""Plausible mistakes in the catalogue's formulas, in NumPy.
+
+A slip takes the production function's result and the problem's arguments, and returns wrong values
+for some leaves of the result. Those leaves, and no others, must then be blamed.
+"""
+
+import numpy as np
+
+SLIPS = {}
+
+
+def slip(entry):
+    def register(function):
+        SLIPS[function.__name__] = (entry, function)
+        return function
+
+    return register
+
+
+@slip("gaussian.marginal")
+def offset_left_out_of_2_115(right, prior, likelihood):
+    return {"mean": likelihood.matrix @ prior.mean}
+
+
+@slip("gaussian.marginal")
+def precision_for_covariance_in_2_115(right, prior, likelihood):
+    A, _, noise = likelihood
+    return {"covariance": noise + A @ np.linalg.inv(prior.covariance) @ A.T}
+
+
+@slip("gaussian.posterior")
+def prior_mean_left_out_of_2_116(right, prior, likelihood, y):
+    A, b, noise = likelihood
+    return {"mean": right.covariance @ A.T @ np.linalg.solve(noise, y - b)}
+
+
+@slip("ppca.latent_posterior, log_density")
+def noise_dividing_in_12_42(right, params, X):
+    return {"covariance": right.covariance / params.noise_variance**2}
+
+
+@slip("ppca.impute")
+def noise_left_out_of_a_gaps_deviation(right, params, X):
+    return {"deviation": np.sqrt(right.deviation**2 - np.isnan(X) * params.noise_variance)}
+
+
+@slip("ppca.closed_form")
+def noise_not_subtracted_in_12_45(right, _, data):
+    W = right.loadings
+    return {"loadings": W * np.sqrt(1 + right.noise_variance / (W**2).sum(0))}
+
+
+@slip("ppca.closed_form")
+def d_for_d_minus_m_in_12_46(right, _, data):
+    D, M = right.loadings.shape
+    return {"noise_variance": right.noise_variance * (D - M) / D}
+
+
+@slip("ppca.e_step")
+def sample_mean_for_mu_in_12_54(right, params, data):
+    M_inverse = right.covariance[..., 0] / params.noise_variance
+    return {"mean": M_inverse @ params.loadings.T @ data.centred}
+
+
+@slip("ppca.e_step")
+def noise_left_out_of_12_55(right, params, data):
+    return {"covariance": right.covariance / params.noise_variance}
+
+
+@slip("ppca.e_step, with gaps")
+def every_row_of_w_in_m_despite_gaps(right, params, data):
+    _, W, sigma2 = params
+    shared = sigma2 * np.linalg.inv(W.T @ W + sigma2 * np.eye(W.shape[1]))
+    return {"covariance": np.broadcast_to(shared[..., None], right.covariance.shape)}
+
+
+def book_loadings(mean, Ez, Ezz, data):
+    """(12.56)."""
+    x = data.centred + (data.sample_mean - mean)[:, None]
+    return (x * data.weights) @ Ez.T @ np.linalg.inv(Ezz @ data.weights)
+
+
+def book_noise(mean, W, Ez, Ezz, data, trace_sign=1):
+    """(12.57)."""
+    x = data.centred + (data.sample_mean - mean)[:, None]
+    terms = (x**2).sum(0) - 2 * (Ez * (W.T @ x)).sum(0)
+    terms += trace_sign * np.einsum("ijn,ij->n", Ezz, W.T @ W)
+    return np.average(terms, weights=data.weights) / len(x)
+
+
+@slip("ppca.m_step")
+def outer_product_of_means_for_the_second_moment_in_12_56(right, old, stats, data):
+    Ez = stats.mean
+    return {"loadings": book_loadings(right.mean, Ez, Ez[:, None] * Ez, data)}
+
+
+@slip("ppca.m_step")
+def outer_product_of_means_for_the_second_moment_in_12_57(right, old, stats, data):
+    Ez = stats.mean
+    return {"noise_variance": book_noise(right.mean, right.loadings, Ez, Ez[:, None] * Ez, data)}
+
+
+@slip("ppca.m_step")
+def old_loadings_for_new_in_12_57(right, old, stats, data):
+    noise = book_noise(right.mean, old.loadings, stats.mean, stats.second_moment, data)
+    return {"noise_variance": noise}
+
+
+@slip("ppca.m_step")
+def minus_before_the_trace_in_12_57(right, old, stats, data):
+    noise = book_noise(right.mean, right.loadings, stats.mean, stats.second_moment, data, -1)
+    return {"noise_variance": noise}
+
+
+@slip("ppca.m_step")
+def n_for_nd_in_12_57(right, old, stats, data):
+    return {"noise_variance": right.noise_variance * len(right.mean)}
+
+
+@slip("ppca.m_step, with gaps")
+def column_means_for_mu_despite_gaps(right, old, stats, data):
+    return {"mean": data.sample_mean}
+
+
+@slip("ppca.m_step, with gaps")
+def nd_for_the_observed_count(right, old, stats, data):
+    observed_share = np.average(data.observed.mean(0), weights=data.weights)
+    return {"noise_variance": right.noise_variance * observed_share}
+
+
+@slip("ppca.expand")
+def latent_mean_not_folded_in(right, old, stats, data):
+    return {"mean": old.mean}
+
+
+@slip("ppca.expand")
+def transposed_cholesky_factor(right, old, stats, data):
+    factor = np.linalg.pinv(old.loadings) @ right.loadings
+    return {"loadings": old.loadings @ factor.T}
+
+
+@slip("rvm.posterior")
+def beta_left_out_of_7_82(right, params, data):
+    return {"mean": right.mean / params.beta}
+
+
+@slip("rvm.posterior")
+def beta_left_out_of_7_83(right, params, data):
+    return {"covariance": np.linalg.inv(np.diag(params.alpha) + data.design.T @ data.design)}
+
+
+def weight_posterior(params, data):
+    Phi = data.design
+    Sigma = np.linalg.inv(np.diag(params.alpha) + params.beta * Phi.T @ Phi)
+    return params.beta * Sigma @ Phi.T @ data.targets, Sigma
+
+
+@slip("rvm.mackay_step")
+def one_for_gamma_in_7_87(right, params, data):
+    return {"alpha": 1 / weight_posterior(params, data)[0] ** 2}
+
+
+@slip("rvm.mackay_step")
+def n_for_n_minus_the_gammas_in_7_88(right, params, data):
+    m, _ = weight_posterior(params, data)
+    return {"beta": data.n_rows / ((data.targets - data.design @ m) ** 2).sum()}
+
+
+@slip("rvm.predictive")
+def beta_for_its_inverse_in_7_91(right, posterior, phi):
+    return {"variance": right.variance - posterior.noise_variance + 1 / posterior.noise_variance}
+
+
+@slip("rvm.predictive")
+def intercept_taken_as_certain_in_7_91(right, posterior, phi):
+    return {"variance": right.variance - posterior.noise_variance * posterior.intercept_leverage}
+
+
+@slip("rvm.best_prior_variance")
+def s_for_its_square_in_7_101(right, s, q2, *_):
+    return {"prior_variance": np.maximum(q2 - s, 0) / s}
+
+
+@slip("rvm.best_prior_variance")
+def absolute_value_for_pruning_in_7_101(right, s, q2, *_):
+    return {"prior_variance": np.abs(q2 - s) / s**2}
+
+
+@slip("rvm.sequential_step")
+def n_minus_one_for_n_in_the_noise(right, params, data):
+    return {"noise_variance": right.noise_variance * data.n_rows / (data.n_rows - 1)}
+
+
+@slip("rvm.fit, its Newton step")
+def diagonal_for_the_whole_curvature(right, params, data):
+    return {"curvature": np.diag(np.diag(right.curvature))}
+
+
+@slip("rvm.m_step")
+def posterior_variance_left_out_of_9_67(right, old, stats, data):
+    return {"alpha": 1 / stats.mean**2}
+
+
+@slip("rvm.m_step")
+def gammas_left_out_of_9_68(right, old, stats, data):
+    return {"beta": data.n_rows / ((data.targets - data.design @ stats.mean) ** 2).sum()}
