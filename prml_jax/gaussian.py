@@ -62,4 +62,6 @@ def log_density(gaussian: Gaussian, x: Float[Array, "*points M"]) -> Float[Array
 def sample(key: PRNGKeyArray, gaussian: Gaussian, n_samples: int) -> Float[Array, "n_samples M"]:
     """Independent draws, one a row."""
     mean, covariance = gaussian
-    return jax.random.multivariate_normal(key, mean, covariance, (n_samples,), mean.dtype)
+    root, _ = inverse_root(covariance)
+    draws = jax.random.normal(key, (n_samples, len(mean)), root.dtype)
+    return mean + draws @ (root @ covariance)  # RΣ = R⁻ᵀ, the transposed Cholesky factor
