@@ -1,6 +1,7 @@
 """Rounding sizes up to a few shapes, since each shape costs a compilation."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -43,7 +44,7 @@ def column_bucket(n_columns: int) -> int:
     return -(-n_columns // step) * step
 
 
-def pad_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
+def pad_axis(array: Any, axis: int, length: int) -> Any:
     """`array`, on the host or a device, with zeros appended along `axis` up to `length`."""
     shape = list(array.shape)
     shape[axis] = length - shape[axis]

@@ -60,7 +60,7 @@ def program(
     mapped = functools.partial(_vectorised if vectorised else _looped, member)
     if len(devices) > 1:
         split = PartitionSpec("datasets")
-        mapped = jax.shard_map(  # type: ignore[assignment]
+        mapped = jax.shard_map(
             mapped,
             mesh=Mesh(np.array(devices), "datasets"),
             in_specs=(split, split, PartitionSpec()),

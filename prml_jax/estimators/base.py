@@ -158,9 +158,10 @@ class Estimator(BaseEstimator):
         if not bad.any():
             return
         bad = np.asarray(bad)
-        for dataset in np.flatnonzero((data.ragged.sums(bad.any(1)) > 0) & (chosen >= 0))[:1]:
+        spoiled = data.ragged.sums(bad.sum(1)) > 0
+        for dataset in np.flatnonzero(spoiled & (chosen >= 0))[:1]:
             rows, numbers = data.ragged.rows_of(dataset), data.row_numbers(dataset)
-            name = "X" if data.layout == "single" else f"X of dataset {data.labels[dataset]!r}"
+            name = "X" if data.layout == "single" else f"X of dataset {data.label(dataset)!r}"
             raise ValueError(first_bad_cell(data.X[rows], bad[rows], name, numbers, data.names))
 
     def _query(self, X: Any) -> tuple[Query, Datasets]:

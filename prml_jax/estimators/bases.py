@@ -14,8 +14,8 @@ from prml_jax.batch.placement import Placement
 from prml_jax.estimators.layouts import Datasets
 from prml_jax.estimators.outcomes import Outcome, Shift
 from prml_jax.rvm.climb import FEW_BASES
+from prml_jax.rvm.intervals import Training
 from prml_jax.rvm.kernels import Kernel
-from prml_jax.rvm.prediction import Training
 from prml_jax.rvm.regression import Rows, Settings, SparseModel, Width, fit_columns, fit_kernel
 
 
@@ -50,7 +50,8 @@ class Bases:
         return earlier.model
 
     def fit(self, on: Placement, chunk: tuple, settings: Settings, solver: str, slots: int) -> Any:
-        footprint = self.footprint(*chunk[0].inputs.shape[1:], slots)
+        _, N, D = chunk[0].inputs.shape
+        footprint = self.footprint(N, D, slots)
         return on.each(fit_columns, chunk, (settings,), footprint, solver=solver, slots=slots)
 
     def training(self, rows: Rows, model: SparseModel) -> Any:
@@ -98,7 +99,7 @@ class KernelMatrix(_OneForEachRow):
         if data.layout == "long":
             raise ValueError('kernel="precomputed" takes a stack or a list of matrices, not groups')
         for at in np.flatnonzero(data.widths != data.ragged.sizes)[:1]:
-            name = "X" if data.layout == "single" else f"dataset {data.labels[at]!r}"
+            name = "X" if data.layout == "single" else f"dataset {data.label(at)!r}"
             shape = (int(data.ragged.sizes[at]), int(data.widths[at]))
             raise ValueError(f"a precomputed kernel must be square, but {name} has shape {shape}")
 
@@ -154,7 +155,7 @@ class NamedKernel(_OneForEachRow):
 
     @property
     def searches(self) -> bool:
-        return self.width.ladder.lowest != self.width.ladder.highest
+        return bool(self.width.ladder.lowest != self.width.ladder.highest)
 
     def first_slots(self, N: int, D: int) -> int:
         # A search ends where its slots fill, so their number must not depend on the padding.
@@ -186,11 +187,8 @@ class NamedKernel(_OneForEachRow):
     def training(self, rows: Rows, model: SparseModel) -> Training | None:
         if not self.kernel.stationary:
             return None
-        inputs, targets, weights = map(np.asarray, self.prepare(rows))
-        with np.errstate(all="ignore"):
-            deviations = np.where(weights > 0, targets - model.posterior.target_mean[:, None], 0)
-            variance = (weights * deviations**2).sum(1) / weights.sum(1)
-        return Training(np.where(weights[..., None] > 0, inputs, 0), weights, variance)  # type: ignore[arg-type]
+        inputs, _, weights = map(np.asarray, self.prepare(rows))
+        return Training(np.where(weights[..., None] > 0, inputs, 0), weights)  # type: ignore[arg-type]
 
     def widening(self, outcome: Outcome) -> Training | None:
         return outcome.training

@@ -78,10 +78,9 @@ class Fits(Mapping[Hashable, Any]):
         def by_target(values: np.ndarray) -> np.ndarray:
             return values.reshape(len(self.labels), -1)
 
-        status, n_iter, objective, _ = (
-            by_target(self._results.column(lambda outcome, at=at: outcome.info[at]))  # type: ignore[misc]
-            for at in range(4)
-        )
+        status = by_target(self._results.column(lambda outcome: outcome.info.status))
+        n_iter = by_target(self._results.column(lambda outcome: outcome.info.n_iter))
+        objective = by_target(self._results.column(lambda outcome: outcome.info.objective))
         own = self.estimator._summary(self._results)
         figures = {"objective": objective.sum(1)} | {n: by_target(v).max(1) for n, v in own.items()}
         names = np.array([str(Status(code)) for code in range(max(Status) + 1)])
@@ -99,6 +98,14 @@ class Fits(Mapping[Hashable, Any]):
     def predict_interval(self, X: Any, groups: Any = None, *, coverage: float = 0.95) -> Any:
         """Lower and upper bounds for new targets."""
         return self._answer("predict_interval", X, groups, coverage)
+
+    def predict_proba(self, X: Any, groups: Any = None) -> Any:
+        """Each row's probability of each class."""
+        return self._answer("predict_proba", X, groups)
+
+    def decision_function(self, X: Any, groups: Any = None) -> Any:
+        """Each row's log odds."""
+        return self._answer("decision_function", X, groups)
 
     def transform(self, X: Any, groups: Any = None) -> Any:
         """The posterior mean of each row's latent variables."""
@@ -155,7 +162,7 @@ class Fits(Mapping[Hashable, Any]):
         elif (wrong := (chosen >= 0) & (data.widths != self._sizes[chosen])).any():
             at = wrong.argmax()
             raise ValueError(
-                f"the kernel matrix of dataset {data.labels[at]!r} has {data.widths[at]} columns, "
+                f"the kernel matrix of dataset {data.label(at)!r} has {data.widths[at]} columns, "
                 f"but its model was fitted to {self._sizes[chosen[at]]} rows"
             )
         model._check_cells(data, chosen)

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
-from scipy import special
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from prml_jax.batch.rows import Query, map_rows
 from prml_jax.estimators.base import Estimator
 from prml_jax.estimators.inputs import column_label
+from prml_jax.estimators.intervals import student_interval
 from prml_jax.estimators.layouts import Datasets, one_dataset
 from prml_jax.estimators.outcomes import Outcome, first_bad_cell
 from prml_jax.estimators.parameters import COUNT, SHARE, generator, require
@@ -84,7 +84,7 @@ class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
 
     def _factors(self) -> tuple[Float[np.ndarray, "D M"], Float[np.ndarray, " D"]]:
         """W and each column's noise variance, in the units of X."""
-        (_, W, noise), scale, rank, _ = self._results[0].model
+        (_, W, noise), scale, rank, *_ = self._results[0].model
         return W[:, :rank] * scale[:, None], noise * scale**2
 
     @property
@@ -122,7 +122,7 @@ class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
 
     def _impute_interval(self, query: Query, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         require("coverage", coverage, SHARE)
-        raise NotImplementedError(special)
+        return student_interval(coverage, *self._fill(query, tables.student, 3))
 
     def _scores(self, query: Query, data: Datasets) -> np.ndarray:
         weights = np.ones(len(data.X)) if data.weights is None else data.weights

@@ -1,7 +1,7 @@
 """One dataset, a stack, a list, a mapping or a long table, all as one flat table."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +32,10 @@ class Datasets:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def label(self, dataset: int) -> Hashable:
+        """As plain Python values, which indexing would not give."""
+        return next(iter(self.labels[[dataset]]))
+
     def row_numbers(self, dataset: int) -> Int[np.ndarray, " N"]:
         """The numbers by which the user knows a dataset's rows."""
         rows = self.ragged.rows_of(dataset)
@@ -57,8 +61,8 @@ class Datasets:
         ):
             return self._concatenate(values, name, convert)
         array = convert(values, name)
-        leading = (len(self), int(self.ragged.sizes[0])) if self.layout == "stacked" else None
-        leading = leading or (len(self.X),)
+        stacked = self.layout == "stacked"
+        leading = (len(self), int(self.ragged.sizes[0])) if stacked else (len(self.X),)
         if array.shape[: len(leading)] != leading:
             raise ValueError(
                 f"X and {name} have unequal lengths: the shape of {name} must start with "
@@ -69,7 +73,7 @@ class Datasets:
     def _concatenate(self, values: Any, name: str, convert: Callable) -> np.ndarray:
         if len(values) != len(self):
             raise ValueError(f"X has {len(self)} datasets, but {name} has {len(values)}")
-        pieces = []
+        pieces: list[np.ndarray] = []
         for label, piece, size in zip(self.labels, values, self.ragged.sizes, strict=True):
             array = convert(piece, f"{name} of dataset {label!r}")
             if array.shape[:1] != (size,) or (pieces and array.shape[1:] != pieces[0].shape[1:]):

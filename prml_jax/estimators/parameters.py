@@ -33,7 +33,7 @@ def one_of(*options: str | float | None) -> Rule:
 NUMBER = Rule("a number", _is_number)
 POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value > 0)
 NOT_NEGATIVE = Rule("a number from 0", lambda value: _is_number(value) and value >= 0)
-COUNT = Rule("an integer from 1", lambda v: _is_number(v) and isinstance(v, Integral) and v >= 1)
+COUNT = Rule("an integer from 1", lambda v: _is_number(v) and v >= 1 and isinstance(v, Integral))
 FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 SHARE = Rule("a number between 0 and 1", lambda value: _is_number(value) and 0 < value < 1)
 

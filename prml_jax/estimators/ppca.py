@@ -117,7 +117,7 @@ class PPCA(LatentEstimator):
         return job.run(work, lengths, footprint)
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
-        (mean, W, noise), scale, rank, _ = outcome.model
+        (mean, W, noise), scale, rank, *_ = outcome.model
         W = W[:, :rank].astype(float)
         variances = (W**2).sum(0)
         # QR completes the basis where a component has no length.

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from prml_jax.batch.buckets import row_buckets
@@ -14,6 +13,7 @@ from prml_jax.batch.results import Part, Results
 from prml_jax.batch.rows import Query, map_rows, take_rows
 from prml_jax.estimators.base import Estimator, Schema
 from prml_jax.estimators.bases import Bases
+from prml_jax.estimators.intervals import student_interval
 from prml_jax.estimators.jobs import Job
 from prml_jax.estimators.layouts import Datasets
 from prml_jax.estimators.outcomes import Outcome, Shift, first_bad_cell
@@ -27,7 +27,7 @@ from prml_jax.estimators.parameters import (
     require,
 )
 from prml_jax.estimators.sparse import SOLVER, fit_with_room, weight_attributes
-from prml_jax.rvm import prediction
+from prml_jax.rvm import intervals, prediction
 from prml_jax.rvm.regression import Rows, Settings
 
 
@@ -166,7 +166,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self, query: Query, target: int, function: Callable, shapes: list, shared: tuple = ()
     ) -> tuple:
         """`function` of one target's models and rows. Its first output is in the units of y."""
-        bases, widens = self._bases, function is prediction.student
+        bases, widens = self._bases, function is intervals.student
 
         def work(outcome: Outcome, X: np.ndarray, footprint: int) -> tuple:
             model, inputs = bases.for_prediction(outcome, X)
@@ -201,10 +201,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     def _predict_interval(self, query: Query, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         require("coverage", coverage, SHARE)
         learned = self._fitted_settings["noise_variance"] is None
-        mean, scale, degrees = self._map(query, prediction.student, 3, learned)
-        distinct, inverse = np.unique(degrees, return_inverse=True)
-        half_width = scale * special.stdtrit(distinct, (1 + coverage) / 2)[inverse]
-        return mean - half_width, mean + half_width
+        return student_interval(coverage, *self._map(query, intervals.student, 3, learned))
 
     def _scores(self, query: Query, data: Datasets) -> np.ndarray:
         ragged, predictions = data.ragged, self._predict(query, False).reshape(len(data.X), -1)
@@ -215,7 +212,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         owners = ragged.owners()
         if text := first_bad_cell(y, ~np.isfinite(y) & (query.chosen[owners, None] >= 0), "y"):
             raise ValueError(text)
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             mean = ragged.sums(weights * y) / ragged.sums(weights)
             residual = ragged.sums(weights * (y - predictions) ** 2)
             total = ragged.sums(weights * (y - mean[owners]) ** 2)

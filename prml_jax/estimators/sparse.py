@@ -38,7 +38,7 @@ def fit_with_room(
 def weight_attributes(model: SparseModel, intercept: bool) -> dict[str, Any]:
     """The kept weights' posterior. The intercept, if any, comes last in the covariance."""
     kept, posterior = np.isfinite(model.alpha), model.posterior
-    root = posterior.root[:, kept].astype(float)
+    root = np.asarray(posterior.root, float)[:, kept]
     if intercept:
         root = np.column_stack([root, -root @ posterior.design_mean[kept]])
     covariance = root.T @ root

@@ -36,7 +36,7 @@ def _place(data: Datasets, row: int) -> str:
     if data.layout in ("single", "long"):
         return f"row {row}"
     dataset = data.ragged.owners()[row]
-    return f"row {row - data.ragged.starts[dataset]} of dataset {data.labels[dataset]!r}"
+    return f"row {row - data.ragged.starts[dataset]} of dataset {data.label(dataset)!r}"
 
 
 def require_frequencies(data: Datasets) -> None:
@@ -47,5 +47,5 @@ def require_frequencies(data: Datasets) -> None:
     suspect = (counts > 1) & (np.isclose(totals, 1) | (totals.max() < 2))
     if suspect.any():
         dataset = suspect.argmax()
-        where = "" if data.layout == "single" else f" in dataset {data.labels[dataset]!r}"
+        where = "" if data.layout == "single" else f" in dataset {data.label(dataset)!r}"
         raise ValueError(f"sample_weight sums to {totals[dataset]:.3g}{where}, but {FREQUENCIES}")

@@ -62,6 +62,10 @@ class Data(NamedTuple):
         rounding = epsilon(self.centred) * positive_or(jnp.abs(self.sample_mean).max(), 1)
         return positive_or(self.column_squares.sum() / self.column_counts.sum(), rounding**2)
 
+    def residual_count(self, n_components: int) -> Float[Array, ""]:
+        """How many observed values are left once each row has placed its latent point."""
+        return (self.weights * jnp.maximum(self.row_counts - n_components, 0)).sum()
+
     def masked(self, values: Float[Array, "D N"]) -> Float[Array, "D N"]:
         return values if self.observed is None else values * self.observed
 

@@ -55,6 +55,7 @@ class SparseModel(NamedTuple):
     alpha: Float[Array, " K"]
     posterior: Posterior
     n_rows: Float[Array, ""]
+    target_variance: Float[Array, ""]
     centres: Centres | None = None
 
     def design(self, inputs: Float[Array, "N D"]) -> Float[Array, "N K"]:
@@ -66,7 +67,8 @@ class SparseModel(NamedTuple):
 
 def _sparse_model(params: Params, basis: Int[Array, " K"], kept: Data) -> SparseModel:
     alpha = params.alpha[basis]
-    return SparseModel(basis, alpha, posterior(Params(alpha, params.beta), kept), kept.n_rows)
+    weights = posterior(Params(alpha, params.beta), kept)
+    return SparseModel(basis, alpha, weights, kept.n_rows, (kept.targets**2).sum() / kept.n_rows)
 
 
 def _carried_over(earlier: SparseModel, basis: Int[Array, " K"], n_bases: int) -> Params:

@@ -1,0 +1,146 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from prml_jax import PPCA, RVR, ARDRegressor
+
+NAMES = list("abcdef")
+
+
+def read_only(X):
+    X = X.copy()
+    X.flags.writeable = False
+    return X
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.asfortranarray,
+        lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+        lambda X: X.astype(np.int16),
+        lambda X: X.astype(">f8"),
+        lambda X: X.astype(np.float32) + np.float32(1e6),
+        np.ndarray.tolist,
+        read_only,
+        jnp.asarray,
+        pd.DataFrame,
+    ],
+)
+def test_any_kind_of_array_fits_like_a_plain_one(table, convert):
+    X = np.round(10 * table)
+    np.testing.assert_allclose(PPCA().fit(convert(X)).loadings_, PPCA().fit(X).loadings_)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes(),
+        lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes().astype(object),
+        lambda X: pl.DataFrame(X, schema=NAMES).fill_nan(None).cast({"a": pl.Int64}),
+        lambda X: np.ma.masked_equal(np.nan_to_num(X, nan=-999), -999),
+        lambda X: np.where(np.isnan(X), None, X),
+    ],
+)
+def test_every_spelling_of_a_gap_is_a_gap(gappy, convert):
+    X = np.round(10 * gappy)
+    filled = PPCA().fit(convert(X)).impute(convert(X))
+    np.testing.assert_allclose(filled, PPCA().fit(X).impute(X))
+
+
+def test_column_names_are_kept_and_checked(table):
+    frame = pl.DataFrame(table, schema=NAMES)
+    model = PPCA().fit(frame)
+    assert model.feature_names_in_.tolist() == NAMES
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(frame.select(NAMES[::-1]))
+    assert not hasattr(model.fit(table), "feature_names_in_")
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_times_count_as_seconds(sinc, zone):
+    seconds = np.round(1.7e9 + 3600 * sinc[0])
+    times = pd.to_datetime(seconds[:, 0], unit="s", utc=True).tz_convert(zone)
+    frame = pd.DataFrame({"time": times})
+    model = RVR().fit(frame, sinc[1])
+    np.testing.assert_array_equal(model.relevance_vectors_, seconds[model.relevance_])
+
+
+def spoil(X, value):
+    frame = pd.DataFrame(X, columns=NAMES).astype(type(value) if type(value) is float else object)
+    frame.iloc[7, 2] = value
+    return frame
+
+
+@pytest.mark.parametrize("model", [PPCA(), RVR(), ARDRegressor()], ids=repr)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X: spoil(X, np.inf), "infinity at row 7, column 'c'"),
+        (lambda X: spoil(X, "n/a?"), r"column 'c' of X holds 'n/a\?' at row 7"),
+        (lambda X: spoil(X, "x").to_numpy(), "holds 'x' at row 7, column 2"),
+        (lambda X: X[:0], "no rows"),
+        (lambda X: X[:, 0], r"shape \(rows, columns\)"),
+        (lambda X: [[1.0, 2.0], [3.0]], "unequal lengths"),
+    ],
+)
+def test_bad_tables_are_refused_with_the_cause(table, model, change, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(change(table), table[:, 0])
+
+
+def test_regressors_name_the_row_of_a_nan(table):
+    y = table[:, 0].copy()
+    with pytest.raises(ValueError, match="X holds NaN at row 7, column 'c'"):
+        RVR().fit(spoil(table, np.nan), y)
+    with pytest.raises(ValueError, match=r"unequal lengths.*\(30,\), got \(29,\)"):
+        RVR().fit(table, y[1:])
+    y[4] = np.nan
+    with pytest.raises(ValueError, match="y holds NaN at row 4"):
+        RVR().fit(table, y)
+
+
+def test_an_empty_column_is_named_and_the_earlier_fit_survives(table):
+    model = PPCA().fit(table)
+    with pytest.raises(ValueError, match="column 'c' has no observed value"):
+        model.fit(pd.DataFrame(table, columns=NAMES).assign(c=np.nan))
+    np.testing.assert_array_equal(model.transform(table), PPCA().fit(table).transform(table))
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        (np.full(30, 1 / 30), "sums to 1, but weights count rows"),
+        (np.arange(30) - 1.0, "not negative, but is -1.0 at row 0"),
+        (np.zeros(30), "zero"),
+        (np.ones(29), "unequal lengths"),
+    ],
+)
+def test_bad_weights_are_refused(table, weights, message):
+    for model in (PPCA(), RVR()):
+        with pytest.raises(ValueError, match=message):
+            model.fit(table, table[:, 0], sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (PPCA(-1), "n_components must be an integer from 1"),
+        (PPCA(1.5), "n_components must be an integer from 1"),
+        (PPCA(solver="svd"), "solver must be 'auto', 'em', 'eigh'; got 'svd'"),
+        (PPCA(dtype="int8"), "dtype must be"),
+        (PPCA(device="abacus"), "device must be .*cpu:0"),
+        (RVR("gauss"), "kernel must be 'rbf', "),
+        (RVR(gamma=-1), "gamma must be 'evidence', 'scale', 'ard' or a positive number"),
+        (RVR(gamma=[1, 2]), "gamma has 2 entries for 6 columns"),
+        (RVR(noise_variance=0), "noise_variance must be a positive number or None"),
+        (RVR("precomputed"), r"must be square, but X has shape \(30, 6\)"),
+        (ARDRegressor(max_iter=0), "max_iter must be an integer from 1"),
+    ],
+    ids=repr,
+)
+def test_a_bad_parameter_is_named_with_what_is_allowed(table, model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(table, table[:, 0])
