@@ -1,15 +1,15 @@
-import subprocess
-import sys
+import re
 
 import chex
 import jax
+import jaxlib.version
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
 from prml_jax import gaussian
 from prml_jax.gaussian import Gaussian, LinearGaussian
-from tests.hasty import each, hasty
+from tests.hasty import each, hasty, stack
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -74,17 +74,14 @@ def test_float32_stays_float32():
     assert {leaf.dtype for leaf in results} == {np.dtype("float32")}
 
 
-BATCHED_POSTERIORS = """
-import jax, numpy as np
-from prml_jax.gaussian import Gaussian, LinearGaussian, posterior
-eye, zero = np.tile(np.eye(20), (2000, 1, 1)), np.zeros((2000, 20))
-run = jax.jit(jax.vmap(posterior))
-for _ in range(3):
-    result = run(Gaussian(zero, eye), LinearGaussian(eye, zero, 3 * eye), zero + 1)
-    np.testing.assert_allclose(result.mean, 1 / 4, rtol=1e-5)
-"""
+@pytest.mark.skipif(jaxlib.version.__version_info__ >= (0, 11), reason="later ones do not hang")
+def test_vmap_leaves_no_batched_lapack_call_to_deadlock():
+    # The hang itself is a race, so the test looks for its cause.
+    def function(prior, likelihood, y):
+        posterior = gaussian.posterior(prior, likelihood, y)
+        return gaussian.log_density(posterior, gaussian.sample(jax.random.key(0), prior, 1)[0])
 
-
-def test_a_large_batch_does_not_deadlock():
-    # In a process of its own, since nothing can interrupt a deadlock.
-    subprocess.run([sys.executable, "-c", BATCHED_POSTERIORS], check=True, timeout=120)
+    program = jax.jit(jax.vmap(jax.grad(function))).trace(*stack(CASES))
+    text = program.lower(lowering_platforms=("cpu",)).as_text()
+    operands = re.findall(r"@lapack_.*: \(tensor<(\w+)>", text)
+    assert {shape.count("x") for shape in operands} == {2}

@@ -63,3 +63,6 @@ def test_constant_targets_still_have_derivatives():
         fitted, point, "targets", np.ones(N), True, outputs=["mean"]
     )
     assert status == Status.NOISE_AT_FLOOR
+    _, jacobian, _ = fitted([(point, True)] * 3)[0]
+    assert not jacobian["beta"]["targets"].any()
+    assert np.isfinite(jacobian["variance"]["targets"]).all()
