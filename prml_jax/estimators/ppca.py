@@ -133,6 +133,11 @@ class PPCA(LatentEstimator):
             "explained_variance_ratio_": (variances + noise) / (variances.sum() + len(W) * noise),
         }
 
+    def _certificate(self) -> Any:
+        from prml_jax.estimators.certificates import PPCA_CERTIFICATE
+
+        return PPCA_CERTIFICATE
+
     def _summary(self, results: Results) -> dict[str, np.ndarray]:
         return {
             "components": results.column(lambda outcome: outcome.model.rank),
