@@ -1,7 +1,5 @@
 """From a table and its results to a file or standard output."""
 
-import os
-import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+
+from prml_jax.atomic import replacing
 
 from .options import TableError
 from .results import filled_column, free_names, new_column, typed_if_lossless
@@ -99,17 +99,8 @@ def destination(path: Path | None) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    target = path.resolve()
-    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with partial.open("xb") as stream:
-            if target.exists():
-                shutil.copymode(target, partial)
+        with replacing(path) as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(target)
     except OSError as error:
-        raise TableError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+        raise TableError(f"cannot write {path}: {error.strerror}") from None

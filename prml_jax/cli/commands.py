@@ -1,0 +1,152 @@
+"""The commands and their help. Each imports its work when it runs, which keeps `--help` quick."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperGroup
+
+from prml_jax.cli import fit_commands
+from prml_jax.cli.flags import File, Matching, ModelPath, OptionalFile, Out, command, epilog
+
+
+class FitFirst(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(super().list_commands(ctx), key=lambda name: name != "fit")
+
+
+app = typer.Typer(
+    help="Probabilistic PCA and relevance vector machines, from a table to predictions.",
+    epilog=epilog(fit_commands.CURVES, "predict curves.npz weather.csv --out predicted.csv"),
+    cls=FitFirst,
+    rich_markup_mode=None,  # boxes would wrap the examples, and take longer
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(fit_commands.app, name="fit")
+
+Coverage = Annotated[float, Option(help="The share of new values that an interval should hold.")]
+
+
+@command(app, "predict curves.npz weather.csv", "predict curves.npz - --out predicted.xlsx")
+def predict(
+    model: ModelPath, file: File, matching: Matching, out: Out = None, coverage: Coverage = 0.95
+) -> None:
+    """Add predictions with error bars, or classes or clusters."""
+    from prml_jax.cli import answers
+
+    answers.predict(answers.Task.open(model, file, matching, out), coverage)
+
+
+@command(app, "impute sensors.npz weather.csv --errors --out filled.csv")
+def impute(
+    model: ModelPath,
+    file: File,
+    matching: Matching,
+    out: Out = None,
+    errors: Annotated[
+        bool, Option("--errors", help="Add each column's deviation and interval.")
+    ] = False,
+    coverage: Coverage = 0.95,
+) -> None:
+    """Fill the gaps, and leave every other cell as it is."""
+    from prml_jax.cli import answers
+
+    answers.impute(answers.Task.open(model, file, matching, out), errors, coverage)
+
+
+@command(app, "transform sensors.npz weather.csv --out components.parquet")
+def transform(model: ModelPath, file: File, matching: Matching, out: Out = None) -> None:
+    """Add each row's latent components."""
+    from prml_jax.cli import answers
+
+    answers.transform(answers.Task.open(model, file, matching, out))
+
+
+@command(app, "score curves.npz weather.csv", "score sensors.npz weather.csv --rows")
+def score(
+    model: ModelPath,
+    file: File,
+    matching: Matching,
+    out: Out = None,
+    rows: Annotated[
+        bool, Option("--rows", help="Add each row's log density instead. Outliers are low.")
+    ] = False,
+) -> None:
+    """Score each group: R², accuracy, or mean log density."""
+    from prml_jax.cli import answers
+
+    task = answers.Task.open(model, file, matching, out)
+    (answers.score_rows if rows else answers.score)(task)
+
+
+@command(
+    app,
+    "plot curves.npz weather.csv --group JFK,7,4 --out day.png",
+    "plot sensors.npz --kind loadings",
+)
+def plot(
+    model: ModelPath,
+    matching: Matching,
+    file: OptionalFile = None,
+    kind: Annotated[
+        Literal["fit", "groups", "latent", "loadings", "variance"] | None,
+        Option(metavar="NAME", help="fit, groups, latent, loadings or variance."),
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="LABEL", help="Draw one group, such as JFK,7,4.")
+    ] = None,
+    color: Annotated[
+        str | None, Option(metavar="NAME", help="A column that colours the latent scatter.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="Which of several --y to draw. Default: the first.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="A .png, .svg or .pdf file. Default: a new .png by the model."),
+    ] = None,
+    coverage: Coverage = 0.95,
+) -> None:
+    """Draw a fit, the best and worst groups, or a latent model."""
+    from prml_jax.cli.drawing import draw
+
+    choices = {"kind": kind, "group": group, "color": color, "target": target}
+    draw(model, file, matching, out, **choices, coverage=coverage)
+
+
+@command(app, "check", "check curves.npz weather.csv")
+def check(
+    matching: Matching,
+    model: Annotated[Path | None, Argument(metavar="MODEL", help="A saved model.")] = None,
+    file: OptionalFile = None,
+) -> None:
+    """Check every formula by autodiff, or a model on its training table."""
+    if model is None:
+        from prml_jax.check.catalogue import run_catalogue
+
+        report = run_catalogue()
+    elif file is None:
+        raise ValueError("check MODEL also needs the FILE that the model was fitted to")
+    else:
+        from prml_jax.cli import answers
+
+        report = answers.check(answers.Task.open(model, file, matching, None))
+    print(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+@command(app, "info curves.npz", "info curves.npz --groups --out groups.csv")
+def info(
+    model: ModelPath,
+    groups: Annotated[
+        bool, Option("--groups", help="Write a table with a row for each group.")
+    ] = False,
+    out: Out = None,
+) -> None:
+    """Describe a saved model."""
+    from prml_jax.cli import summary
+
+    summary.info(model, groups or out is not None, out)

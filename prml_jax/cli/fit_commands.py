@@ -1,0 +1,125 @@
+"""`prml-jax fit MODEL`: each model's own options."""
+
+import dataclasses
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+import prml_jax
+from prml_jax.cli.flags import Targets, Training, command, epilog
+
+CURVES = "fit rvr weather.csv --x hour --y temp --by origin,month,day --out curves.npz"
+SENSORS = "fit ppca weather.csv --columns temp,dewp,humid,pressure --standardize --out sensors.npz"
+
+app = typer.Typer(
+    help="Fit a model to a table, or one to each group.", epilog=epilog(CURVES, SENSORS)
+)
+
+Intercept = Annotated[bool, Option(help="Include a constant.")]
+Standardize = Annotated[
+    bool, Option("--standardize", help="Divide each column by its deviation, as mixed units need.")
+]
+Components = Annotated[int | None, Option(help="The number of latent components. Default: 2.")]
+
+
+@dataclasses.dataclass
+class Kernel:
+    kernel: Annotated[
+        Literal["rbf", "laplacian", "matern", "linear", "poly"],
+        Option(metavar="NAME", help="rbf, laplacian, matern, linear or poly."),
+    ] = "rbf"
+    gamma: Annotated[
+        str | None,
+        Option(help="The inverse squared width: evidence (the default), scale, ard or numbers."),
+    ] = None
+    degree: Annotated[int | None, Option(help="Of the poly kernel. Default: 3.")] = None
+    coef0: Annotated[float | None, Option(help="Of the poly kernel. Default: 1.")] = None
+    nu: Annotated[float | None, Option(help="Of matern: 0.5, 1.5 (the default) or 2.5.")] = None
+
+    def settings(self) -> dict[str, Any]:
+        return vars(self) | {"gamma": _numbers_or_word(self.gamma, float)}
+
+
+@dataclasses.dataclass
+class Regression:
+    intercept: Intercept = True
+    noise_variance: Annotated[float | None, Option(help="Fix it, rather than learn it.")] = None
+    solver: Annotated[
+        Literal["sequential", "mackay", "em"],
+        Option(metavar="NAME", help="sequential, mackay or em: how the evidence is maximised."),
+    ] = "sequential"
+
+    def settings(self) -> dict[str, Any]:
+        settings = dict(vars(self))
+        return {"fit_intercept": settings.pop("intercept"), **settings}
+
+
+def _numbers_or_word(text: str | None, number: type) -> Any:
+    """A word is left for the estimator, whose error lists the ones it takes."""
+    try:
+        values = [number(part) for part in (text or "").split(",")]
+    except ValueError:
+        return text
+    return values if len(values) > 1 else values[0]
+
+
+def _fit(model: str, training: Training, y: list[str] | None = None, **settings: Any) -> None:
+    from prml_jax.cli.fitting import fit
+
+    settings |= {name: getattr(training, name) for name in ("tol", "max_iter", "device", "dtype")}
+    given = {name: value for name, value in settings.items() if value is not None}
+    fit(getattr(prml_jax, model)(**given), training, y)
+
+
+@command(app, CURVES, "fit rvr log.xlsx --x time --y load,flow --kernel matern")
+def rvr(y: Targets, training: Training, kernel: Kernel, regression: Regression) -> None:
+    """Relevance vector regression: a sparse curve or surface, with error bars."""
+    _fit("RVR", training, y, **kernel.settings(), **regression.settings())
+
+
+@command(app, "fit ard weather.csv --x dewp,humid,wind_speed,visib --y temp")
+def ard(y: Targets, training: Training, regression: Regression) -> None:
+    """Linear regression that keeps only the columns for which there is evidence."""
+    _fit("ARDRegressor", training, y, **regression.settings())
+
+
+@command(app, "fit rvc plants.csv --x length,width --y species --out species.npz")
+def rvc(y: Targets, training: Training, kernel: Kernel, intercept: Intercept = True) -> None:
+    """Relevance vector classification, with a probability for each class."""
+    _fit("RVC", training, y, **kernel.settings(), fit_intercept=intercept)
+
+
+@command(app, SENSORS, "fit ppca spectra.parquet --components auto --by batch")
+def ppca(
+    training: Training,
+    components: Annotated[
+        str | None, Option(help="The number of latent components, or auto. Default: 2.")
+    ] = None,
+    standardize: Standardize = False,
+) -> None:
+    """Probabilistic PCA: a few components behind many columns, which may have gaps."""
+    _fit("PPCA", training, n_components=_numbers_or_word(components, int), standardize=standardize)
+
+
+@command(app, "fit fa survey.csv --components 3 --rotation varimax --out factors.npz")
+def fa(
+    training: Training,
+    components: Components = None,
+    rotation: Annotated[
+        Literal["varimax", "promax"] | None, Option(help="Rotate the loadings.")
+    ] = None,
+) -> None:
+    """Factor analysis: like ppca, with a noise level for each column."""
+    _fit("FactorAnalysis", training, n_components=components, rotation=rotation)
+
+
+@command(app, "fit mixture cells.csv --clusters 3 --components 1 --out clusters.npz")
+def mixture(
+    training: Training,
+    clusters: Annotated[int, Option(help="The number of clusters.")] = 2,
+    components: Components = None,
+    seed: Annotated[int, Option(help="For the random starts.")] = 0,
+) -> None:
+    """A mixture of PPCA models: clusters, each with its own components."""
+    _fit("MixturePPCA", training, n_clusters=clusters, n_components=components, random_state=seed)

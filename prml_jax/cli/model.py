@@ -1,0 +1,80 @@
+"""A model with the names of its columns. A single estimator is held as a batch of one."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier, is_regressor
+
+from prml_jax import storage
+from prml_jax.cli.flags import Matching, split
+from prml_jax.estimators.fits import Fits
+
+METADATA_KEY = "command_line"
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    x: list[str]
+    y: list[str]
+    by: list[str]
+    x_kinds: list[str] | None = None  # unknown for a model saved from Python
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    fits: Fits
+    columns: Columns
+    grouped: bool
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        saved, metadata = storage.read(path)
+        fits = saved
+        if not isinstance(saved, Fits):
+            fits = Fits(saved, saved._results, pd.Index([""]), np.zeros(1, int), {})
+        if METADATA_KEY in metadata:
+            columns = Columns(**metadata[METADATA_KEY])
+        else:
+            by = [name for name in fits.labels.names if isinstance(name, str)]
+            columns = Columns(fits.estimator._schema.names or [], [], by)
+        return cls(fits, columns, fits is saved)
+
+    def save(self, path: Path) -> None:
+        saved = self.fits if self.grouped else self.fits[self.fits.labels[0]]
+        storage.save(saved, path, metadata={METADATA_KEY: vars(self.columns)})
+
+    @property
+    def name(self) -> str:
+        return type(self.fits.estimator).__name__
+
+    @property
+    def supervised(self) -> bool:
+        return is_regressor(self.fits.estimator) or is_classifier(self.fits.estimator)
+
+    @property
+    def label_width(self) -> int:
+        """The number of columns in a group's label."""
+        first = self.fits.labels[0]
+        return len(first) if isinstance(first, tuple) else int(self.grouped)
+
+    def require(self, method: str, what: str) -> None:
+        if not hasattr(self.fits.estimator, method):
+            raise ValueError(f"{what} does not apply to a model of kind {self.name}")
+
+    def matched(self, flags: Matching, with_targets: bool) -> Self:
+        """With the columns that `flags` name in place of the saved ones."""
+        estimator = self.fits.estimator
+        if estimator._takes_kernel_matrices:
+            raise ValueError("a model with a precomputed kernel can be used only from Python")
+        wanted = {"x": estimator._schema.n_features, "by": self.label_width}
+        if with_targets:
+            wanted["y"] = estimator._schema.n_targets if self.supervised else 0
+        names: dict[str, Any] = {"y": []}
+        for flag, count in wanted.items():
+            names[flag] = split(getattr(flags, flag)) or getattr(self.columns, flag)
+            if (given := len(names[flag])) != count:
+                raise ValueError(f"this model needs {count} named in --{flag}, but has {given}")
+        return dataclasses.replace(self, columns=dataclasses.replace(self.columns, **names))

@@ -1,0 +1,54 @@
+"""Running a command: each error and each warning is one line, and never a traceback."""
+
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from prml_jax.cli import cache
+from prml_jax.cli.commands import app
+from prml_jax.cli.messages import say
+
+
+def main() -> None:
+    """The `prml-jax` program: `run`, with settings that suit a process of its own."""
+    cache.enable()
+    # Imports and tracing make a million lasting objects, which the collector would keep visiting.
+    gc.set_threshold(1_000_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command in this process, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.filterwarnings("always", cache.UNREADABLE)
+        try:
+            return app(list(arguments) or ["--help"], "prml-jax", standalone_mode=False) or 0
+        except Exception as error:
+            if os.environ.get("PRML_JAX_TRACEBACK"):
+                raise
+            say(f"error: {_cause(error)}")
+            return getattr(error, "exit_code", 1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        return error.format_message() + (f" (see {context.command_path} --help)" if context else "")
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValueError | ImportError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (PRML_JAX_TRACEBACK=1 shows where)"
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if not cache.repair(str(message)):
+        say(f"warning: {message}")

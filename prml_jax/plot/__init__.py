@@ -1,0 +1,21 @@
+"""Pictures of fits and checks. Each function draws on the axes it is given, or on new ones."""
+
+import importlib.util
+
+if importlib.util.find_spec("matplotlib") is None:
+    raise ImportError("pictures need matplotlib: pip install 'prml-jax[plot]'")
+
+from prml_jax.plot.batches import groups
+from prml_jax.plot.components import explained_variance, latent, loadings
+from prml_jax.plot.curves import fit
+from prml_jax.plot.objectives import convergence, objective_slice
+
+__all__ = [
+    "convergence",
+    "explained_variance",
+    "fit",
+    "groups",
+    "latent",
+    "loadings",
+    "objective_slice",
+]

@@ -1,0 +1,94 @@
+"""What is kept of an estimator or a batch, and how each is put together again."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import prml_jax
+from prml_jax.estimators.base import Estimator
+from prml_jax.estimators.fits import Fits
+from prml_jax.storage import archive
+from prml_jax.storage.values import construct, decode, encode
+
+
+class Saved(NamedTuple):
+    model: Any
+    metadata: dict[str, Any]
+
+
+def save(
+    model: Estimator | Fits, path: str | os.PathLike, *, metadata: Mapping[str, Any] | None = None
+) -> None:
+    """Write a fitted estimator, or the result of `fit_many`, to exactly `path`.
+
+    An existing file is replaced only once the new one is complete. `metadata` is any JSON of the
+    caller's, which `read` gives back.
+    """
+    estimator = model.estimator if isinstance(model, Fits) else model
+    kind = type(estimator).__name__
+    if _estimator_type(kind) is not type(estimator):
+        raise ValueError(f"save takes one of prml_jax's estimators or a Fits, not a {kind}")
+    if isinstance(model, Estimator):
+        model._require_fitted()
+    state = {
+        "settings": _portable(estimator.get_params(deep=False)),
+        "fitted_settings": _portable(estimator._fitted_settings),
+        "output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
+        "schema": estimator._schema,
+        "results": model._results,
+    }
+    if isinstance(model, Fits):
+        failed = np.flatnonzero(~model._usable)
+        causes = [model.failed[label] for label in model.labels[failed]]
+        state |= {"labels": model.labels, "sizes": model._sizes, "failed": failed, "causes": causes}
+    arrays: dict[str, np.ndarray] = {}
+    encoded = {name: encode(value, name, arrays) for name, value in state.items()}
+    archive.write(path, {"model": kind, "metadata": dict(metadata or {}), "state": encoded}, arrays)
+
+
+def load(path: str | os.PathLike) -> Any:
+    """The estimator or `Fits` that `save` wrote, set to run on JAX's default device."""
+    return read(path).model
+
+
+def read(path: str | os.PathLike) -> Saved:
+    """`load`, along with the metadata that was given to `save`."""
+    with archive.opened(path) as (header, arrays):
+        # This imports the estimator, and with it the types that its results are made of.
+        kind = _estimator_type(header["model"])
+        if kind is None:
+            raise archive.lacking(f"model {header['model']!r}")
+        state = {name: decode(node, arrays) for name, node in header["state"].items()}
+        model = estimator = construct(kind, state["settings"] | state["fitted_settings"])
+        if "labels" in state:
+            estimator._remember(state["schema"])
+            causes = dict(zip(state["failed"].tolist(), state["causes"], strict=True))
+            model = Fits(estimator, state["results"], state["labels"], state["sizes"], causes)
+        else:
+            estimator._adopt(state["results"], state["schema"])
+        estimator.set_params(**state["settings"])
+        if state["output"]:
+            estimator.set_output(transform=state["output"])
+        return Saved(model, header["metadata"])
+
+
+def _estimator_type(name: str) -> type[Estimator] | None:
+    kind = getattr(prml_jax, name) if name in prml_jax.__all__ else None
+    return kind if isinstance(kind, type) and issubclass(kind, Estimator) else None
+
+
+def _portable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, less whatever belongs to this machine or this process."""
+    if callable(settings.get("kernel")):
+        raise ValueError(
+            "a model with a callable kernel cannot be saved, since the file holds no code: "
+            'use a named kernel or "precomputed"'
+        )
+    portable = {name: value for name, value in settings.items() if name != "device"}
+    if portable.get("dtype") is not None:
+        portable["dtype"] = np.dtype(portable["dtype"]).name
+    if isinstance(portable.get("random_state"), np.random.Generator | np.random.RandomState):
+        portable["random_state"] = None
+    return portable
