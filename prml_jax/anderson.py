@@ -1,10 +1,13 @@
 """Anderson acceleration of a fixed-point iteration x ← g(x)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from prml_jax.iterate import Info, Status, first_status, iterate
 from prml_jax.linalg import inverse_root
 from prml_jax.numerics import epsilon, positive_or
 
@@ -36,3 +39,65 @@ def extrapolate(
     root, _ = inverse_root(gram + jnp.diag(ridge))
     mix = (root @ (changes @ residual)) @ root
     return image - mix @ jnp.nan_to_num(image - images[1:]), Memory(images, residuals)
+
+
+class Step(NamedTuple):
+    """What one round of an ascent finds at a point."""
+
+    objective: Float[Array, ""]
+    resolution: Float[Array, ""]  # the gain that rounding alone can show
+    image: Float[Array, " P"]  # a point whose objective cannot be lower
+    leap: Float[Array, " P"] | None = None  # a bolder one, to extrapolate in its place
+
+
+class _State(NamedTuple):
+    """The best point so far, its image, and the next to try."""
+
+    best: Float[Array, " P"]
+    image: Float[Array, " P"]
+    trial: Float[Array, " P"]
+    trial_is_image: Bool[Array, ""]
+    objective: Float[Array, ""]
+    last_gain: Float[Array, ""]
+    memory: Memory
+
+
+def ascend(
+    update: Callable[[Float[Array, " P"]], Step],
+    first: Float[Array, " P"],
+    status: Int[Array, ""],
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+    history: int = 0,
+) -> tuple[Float[Array, " P"], Info]:
+    """Iterate `update` until two steps in a row each gain under `tol`.
+
+    An extrapolation that lowers the objective is undone, and the plain image taken.
+    """
+
+    def step(state: _State) -> tuple[_State, Array, Array]:
+        value, resolution, image, leap = update(state.trial)
+        trial, memory = extrapolate(state.memory, state.trial, image if leap is None else leap)
+
+        gain = value - state.objective
+        is_image = jnp.isnan(state.memory.images[0, 0]) & (leap is None)
+        kept = _State(state.trial, image, trial, is_image, value, gain, memory)
+        undone = state._replace(
+            trial=state.image, trial_is_image=jnp.bool_(True), memory=empty(image)
+        )
+        new = jax.tree.map(lambda a, b: jnp.where(gain >= 0, a, b), kept, undone)
+
+        settled = jnp.maximum(jnp.abs(gain), state.last_gain) <= tol + resolution
+        # A plain step cannot lower the objective, so one that does has met rounding error.
+        status = first_status(
+            (state.trial_is_image & ~jnp.isfinite(value), Status.BREAKDOWN),
+            (settled | (state.trial_is_image & (gain <= 0)), Status.CONVERGED),
+        )
+        return new, new.objective, status
+
+    lowest = jnp.full((), -jnp.inf, first.dtype)
+    state = _State(first, first, first, jnp.bool_(True), lowest, -lowest, empty(first))
+    state, info = iterate(
+        step, state, status=status, objective=lowest, max_iter=max_iter, history=history
+    )
+    return state.best, info

@@ -1,30 +1,54 @@
 """The `PPCA` estimator."""
 
+import warnings
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from prml_jax.batch.buckets import row_buckets
-from prml_jax.batch.placement import select
-from prml_jax.batch.results import Part, Results
-from prml_jax.estimators.base import Estimator, Schema
+from prml_jax.batch.placement import Placement, select
+from prml_jax.batch.results import Results
+from prml_jax.estimators.base import Estimator
+from prml_jax.estimators.density import Tables
 from prml_jax.estimators.jobs import Job
-from prml_jax.estimators.latent import LatentEstimator, has_gaps, rank_error
-from prml_jax.estimators.outcomes import Outcome, Shift
+from prml_jax.estimators.latent import LatentEstimator
+from prml_jax.estimators.outcomes import Outcome, is_usable
 from prml_jax.estimators.parameters import COUNT, FLAG, one_of
+from prml_jax.linalg import ELEMENTWISE_LIMIT
 from prml_jax.ppca.fitting import Solver
-from prml_jax.ppca.tables import fit_table
+from prml_jax.ppca.tables import fit_table, fit_table_and_rank
+
+# Components left out count as noise and hide others, so a search widens well before it is full.
+CROWDED = 2 / 3
+
+
+def axes_attributes(W: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
+    """What follows from loadings on their principal axes, with any leading axes."""
+    W, noise = W.astype(float), np.asarray(noise, float)[..., None]
+    variances = (W**2).sum(-2)
+    total = variances.sum(-1, keepdims=True) + W.shape[-2] * noise
+    # QR completes the basis where a component has no length.
+    axes, triangle = np.linalg.qr(W)
+    flipped = np.diagonal(triangle, axis1=-2, axis2=-1)[..., None, :] < 0
+    return {
+        "loadings_": W,
+        "components_": np.where(flipped, -axes, axes).mT,
+        "explained_variance_": variances + noise,
+        "explained_variance_ratio_": (variances + noise) / total,
+    }
 
 
 class PPCA(LatentEstimator):
     """Probabilistic PCA (PRML 12.2), exact also where NaN marks gaps.
 
     Args:
-        n_components: the rank M. None means two, or one if the data cannot carry two.
+        n_components: the rank M. None means two, or one if the data cannot carry two. "auto"
+            takes as many as Bayesian PCA (12.2.3) keeps, and at least one.
         solver: "eigh" is the closed form for complete data, and "auto" takes it where it can.
         standardize: divide each column by its deviation first. `loadings_`, `noise_variance_`
             and the explained variances are then of the standardised columns.
+        max_components: a bound for "auto", with a warning if it is reached. With None, the search
+            widens for as long as the data ask.
         tol: EM stops when two steps in a row each gain less than this, in nats.
         max_iter: the most EM steps.
         warm_start: start EM from the last fit.
@@ -45,17 +69,20 @@ class PPCA(LatentEstimator):
 
     _rules = {  # noqa: RUF012
         **Estimator._rules,
-        "n_components": COUNT | one_of(None),
+        "n_components": COUNT | one_of("auto", None),
+        "max_components": COUNT | one_of(None),
         "solver": one_of(*get_args(Solver)),
         "standardize": FLAG,
     }
+    _shape_settings = ("n_components", "standardize")
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | Literal["auto"] | None = None,
         solver: Solver = "auto",
         standardize: bool = False,
         *,
+        max_components: int | None = None,
         tol: float = 1e-6,
         max_iter: int = 10_000,
         warm_start: bool = False,
@@ -65,72 +92,68 @@ class PPCA(LatentEstimator):
         self.n_components = n_components
         self.solver = solver
         self.standardize = standardize
+        self.max_components = max_components
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
         self.device = device
         self.dtype = dtype
 
-    def _can_start_from(self, other: Estimator, schema: Schema) -> bool:
-        return super()._can_start_from(other, schema) and all(
-            other._fitted_settings[name] == getattr(self, name)
-            for name in ("n_components", "standardize")
-        )
+    def _width(self, n_columns: int) -> int:
+        if self.n_components != "auto":
+            return super()._width(n_columns)
+        return int(min(ELEMENTWISE_LIMIT, self.max_components or n_columns, n_columns - 1))
+
+    def _solve(
+        self, on: Placement, tables: Tables, width: int, complete: bool
+    ) -> Iterator[tuple[Any, tuple]]:
+        if self.solver == "eigh" and not complete:
+            raise ValueError('solver="eigh" needs complete data, but X holds NaN: use "auto"')
+        _, length, D = tables.X.shape
+
+        def run(function: Any, chunk: tuple, width: int) -> tuple:
+            footprint = self._footprint(length, D, width)
+            on.require(footprint, f"a fit of {width} components to {D:,} columns")
+            return on.each(
+                function,
+                chunk,
+                (float(self.tol), self.max_iter),
+                footprint,
+                width=width,
+                solver=self.solver,
+                complete=complete,
+                standardized=bool(self.standardize),
+            )
+
+        if self.n_components != "auto":
+            yield slice(None), run(fit_table, tables, width)
+            return
+        places, widest = np.arange(len(tables.X)), int(min(self.max_components or D, D - 1, length))
+        while len(places):
+            fits = run(fit_table_and_rank, select(tables[:2], places), width)
+            crowded = (fits[0].rank > CROWDED * width) & (width < widest)
+            if not crowded.all():
+                yield places[~crowded], select(fits, ~crowded)
+            places, width = places[crowded], min(2 * width, widest)
 
     def _fit_batch(self, job: Job) -> Results:
-        data, on = job.data, job.placement
-        D = data.X.shape[1]
-        if (wanted := self.n_components or 1) >= D:
-            raise ValueError(rank_error(wanted, D - 1, f"n_features = {D}"))
-        width = int(self.n_components or min(2, D - 1))
-        lengths = row_buckets(np.maximum(data.ragged.sizes, width), lambda N: 1e-7 * N * D)
-
-        def footprint(length: int) -> int:
-            return length * (6 * D + 4 * width**2) + 4 * D * width**2
-
-        def work(datasets: np.ndarray, length: int) -> Iterator[Part]:
-            _, X, weights = job.load(datasets, length)
-            gappy = has_gaps(X)
-            if self.solver == "eigh" and gappy.any():
-                raise ValueError('solver="eigh" needs complete data, but X holds NaN: use "auto"')
-            X, shift = job.recentre(X, weights)
-            ranks = np.full(len(datasets), width)
-            if self.n_components is None:
-                filled = ~np.isnan(X).all(2) if gappy.any() else True
-                ranks[(weights * filled).sum(1) <= 2] = 1
-            for places, start in job.alike(datasets, 2 * ranks + gappy):
-                first = places[0]
-                chunk = (X, weights) if len(places) == len(X) else select((X, weights), places)
-                model, info = on.each(
-                    fit_table,
-                    (*chunk, start and start.model),
-                    (float(self.tol), self.max_iter),
-                    footprint(length),
-                    rank=int(ranks[first]),
-                    width=width,
-                    solver=self.solver,
-                    complete=not gappy[first],
-                    standardized=bool(self.standardize),
-                )
-                yield datasets[places], Outcome(model, info, Shift(shift[places]))
-
-        return job.run(work, lengths, footprint)
+        results, bound = super()._fit_batch(job), self.max_components
+        if self.n_components == "auto" and bound and bound < job.data.X.shape[1] - 1:
+            capped = results.column(lambda o: is_usable(o.info.status) & (o.model.rank == bound))
+            if capped.any():
+                subject = f"{capped.sum()} of {len(capped)} fits" if len(capped) > 1 else "the fit"
+                text = f"{subject} kept all of max_components = {bound}, and may need more"
+                warnings.warn(text, UserWarning, stacklevel=4)
+        return results
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
         (mean, W, noise), scale, rank, *_ = outcome.model
-        W = W[:, :rank].astype(float)
-        variances = (W**2).sum(0)
-        # QR completes the basis where a component has no length.
-        axes, triangle = np.linalg.qr(W)
         return {
             "n_components_": int(rank),
             "mean_": mean * scale + outcome.shift.inputs,
             "scale_": scale.astype(float),
-            "loadings_": W,
             "noise_variance_": float(noise),
-            "components_": np.where(np.diagonal(triangle) < 0, -axes, axes).T,
-            "explained_variance_": variances + noise,
-            "explained_variance_ratio_": (variances + noise) / (variances.sum() + len(W) * noise),
+            **axes_attributes(W[:, :rank], noise),
         }
 
     def _certificate(self) -> Any:

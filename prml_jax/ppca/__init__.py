@@ -1,5 +1,8 @@
 """Probabilistic PCA (PRML 12.2) as pure functions, safe under jit, vmap and grad."""
 
+from prml_jax.ppca import factors, mixture
+from prml_jax.ppca.bayesian import choose_rank, fit_rank
+from prml_jax.ppca.clustering import fit_mixture
 from prml_jax.ppca.data import Data, Params, Stats, init, prepare, standardize
 from prml_jax.ppca.fitting import Fit, fit
 from prml_jax.ppca.inference import covariance, impute, latent_posterior, log_density, sample
@@ -12,19 +15,24 @@ __all__ = [
     "Fit",
     "Params",
     "Stats",
+    "choose_rank",
     "closed_form",
     "covariance",
     "e_step",
     "em_step",
     "expand",
     "expected_log_likelihood",
+    "factors",
     "fit",
+    "fit_mixture",
+    "fit_rank",
     "impute",
     "init",
     "latent_posterior",
     "log_density",
     "log_likelihood",
     "m_step",
+    "mixture",
     "prepare",
     "sample",
     "standardize",

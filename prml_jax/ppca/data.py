@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from prml_jax.numerics import as_float, centre, epsilon, positive_or
+from prml_jax.numerics import as_float, centre, epsilon, full_precision, positive_or
 
 
 class Params(NamedTuple):
-    """μ, W and σ² of p(x | z) = N(x | Wz + μ, σ²I), (12.32)."""
+    """μ, W and σ² of p(x | z) = N(x | Wz + μ, σ²I), (12.32).
+
+    In factor analysis, (12.64), the noise variance has an entry for each column.
+    """
 
     mean: Float[Array, " D"]
     loadings: Float[Array, "D M"]
-    noise_variance: Float[Array, ""]
+    noise_variance: Float[Array, " *D"]
 
 
 class Stats(NamedTuple):
@@ -62,7 +66,7 @@ class Data(NamedTuple):
         rounding = epsilon(self.centred) * positive_or(jnp.abs(self.sample_mean).max(), 1)
         return positive_or(self.column_squares.sum() / self.column_counts.sum(), rounding**2)
 
-    def residual_count(self, n_components: int) -> Float[Array, ""]:
+    def residual_count(self, n_components: ArrayLike) -> Float[Array, ""]:
         """How many observed values are left once each row has placed its latent point."""
         return (self.weights * jnp.maximum(self.row_counts - n_components, 0)).sum()
 
@@ -72,6 +76,20 @@ class Data(NamedTuple):
     def deviations(self, mean: Float[Array, " D"]) -> Float[Array, "D N"]:
         """xₙ − μ, with zeros in the gaps."""
         return self.masked(self.centred - (mean - self.sample_mean)[:, None])
+
+    def divided(self, scale: Float[Array, " D"]) -> "Data":
+        centred = self.centred / scale[:, None]
+        return self._replace(centred=centred, sample_mean=self.sample_mean / scale)
+
+    def at_origin(self) -> "Data":
+        """The data less x̄, so that an offset costs a solver no digits."""
+        return self._replace(sample_mean=jnp.zeros_like(self.sample_mean))
+
+    def reweighted(self, weights: Float[Array, " N"]) -> "Data":
+        """The same rows under other weights, and so about another x̄."""
+        data = self._replace(weights=weights)
+        mean = self.sample_mean + self.centred @ weights / positive_or(data.column_counts, 1)
+        return data._replace(centred=self.deviations(mean), sample_mean=mean)
 
 
 def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = False) -> Data:
@@ -97,8 +115,25 @@ def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = 
 def standardize(data: Data) -> tuple[Data, Float[Array, " D"]]:
     """Each column divided by its standard deviation (a constant one by 1), and those divisors."""
     scale = jnp.sqrt(positive_or(data.column_squares / data.column_counts, 1))
-    scaled = data._replace(centred=data.centred / scale[:, None])
-    return scaled._replace(sample_mean=data.sample_mean / scale), scale
+    return data.divided(scale), scale
+
+
+@full_precision
+def compress(data: Data) -> Data:
+    """Complete data as D + 1 rows with the same N, mean and covariance, and so the same fit.
+
+    A step of EM then costs what it would on the D×D covariance. Other data are left as they are.
+    """
+    D, N = data.centred.shape
+    if data.observed is not None or N <= D + 1:
+        return data
+    share = data.weights.sum() / (D + 1)
+    root = jnp.linalg.qr((data.centred * jnp.sqrt(data.weights / share)).T, mode="r")
+    # D orthonormal rows that each sum to zero.
+    contrasts = np.eye(D, D + 1) - (1 - (D + 1) ** -0.5) / D
+    contrasts[:, D] = -((D + 1) ** -0.5)
+    rows = root.T @ jnp.asarray(contrasts, root.dtype)
+    return Data(rows, None, jnp.full(D + 1, share), data.sample_mean)
 
 
 def init(key: PRNGKeyArray, data: Data, n_components: int) -> Params:

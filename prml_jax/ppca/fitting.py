@@ -18,9 +18,8 @@ from prml_jax.ppca.solver import maximise_likelihood
 
 Solver = Literal["auto", "em", "eigh"]
 
-# Beyond these sizes of the shorter side, an eigendecomposition costs more than what replaces it.
+# Beyond this size of the shorter side, an eigendecomposition costs more than EM.
 EIGH_LIMIT_FOR_FIT = 1000
-EIGH_LIMIT_FOR_START = 128
 # With no more degrees of freedom than this, the noise variance is uncertain by half or more.
 FEW_DEGREES = 8
 
@@ -30,29 +29,40 @@ class Fit(NamedTuple):
     info: Info
 
 
-def _admit(data: Data, n_components: int) -> Int[Array, ""]:
-    return first_status(
+def admit(data: Data, n_components: ArrayLike) -> tuple[Data, Int[Array, ""]]:
+    """The data to work on, and RUNNING or the reason that they cannot be fitted."""
+    status = first_status(
         (~jnp.isfinite(data.sample_mean.sum()), Status.NON_FINITE),
         (~(data.weights.sum() > n_components), Status.TOO_FEW_ROWS),
         ((data.column_counts == 0).any(), Status.EMPTY_COLUMN),
         (~jnp.isfinite(data.variance), Status.BREAKDOWN),
     )
+    # LAPACK's iterations may not end on NaN, so a dataset that has failed is blanked.
+    return data._replace(centred=jnp.where(status == Status.RUNNING, data.centred, 0)), status
+
+
+def require_rank(data: Data, n_components: int) -> None:
+    largest = min(len(data.centred) - 1, data.centred.shape[1])
+    if not 1 <= n_components <= largest:
+        raise ValueError(f"n_components must be from 1 to {largest}, got {n_components}")
 
 
 def _at_floor(params: Params, data: Data) -> Bool[Array, ""]:
     return params.noise_variance <= 1.01 * noise_floor(data.variance)
 
 
-def _judge_noise(params: Params, data: Data, status: Int[Array, ""]) -> Int[Array, ""]:
+def too_few_degrees(data: Data, rank: ArrayLike) -> Bool[Array, ""]:
+    return data.residual_count(rank) - (len(data.centred) - rank) * (rank + 1) <= FEW_DEGREES
+
+
+def judge_noise(
+    status: Int[Array, ""], at_floor: ArrayLike, undetermined: ArrayLike
+) -> Int[Array, ""]:
     """Qualify a converged status where the noise estimate is not to be trusted."""
-    D, M = params.loadings.shape
-    degrees = data.weights @ jnp.broadcast_to(
-        jnp.maximum(data.row_counts - M, 0), data.weights.shape
-    ) - (D - M) * (M + 1)
     converged = status == Status.CONVERGED
     return first_status(
-        (converged & _at_floor(params, data), Status.NOISE_AT_FLOOR),
-        (converged & (degrees <= FEW_DEGREES), Status.NOISE_UNDETERMINED),
+        (converged & at_floor, Status.NOISE_AT_FLOOR),
+        (converged & undetermined, Status.NOISE_UNDETERMINED),
         otherwise=status,
     )
 
@@ -61,18 +71,18 @@ def _judge_noise(params: Params, data: Data, status: Int[Array, ""]) -> Int[Arra
 def _solve(
     data: Data,
     start: Params | None,
+    rank: ArrayLike | None,
     tol: ArrayLike,
     max_iter: ArrayLike,
     n_components: int,
     solver: Solver,
     history: int,
 ) -> Fit:
-    status = _admit(data, n_components)
+    M = n_components if rank is None else rank
+    data, status = admit(data, M)
     complete, shorter = data.observed is None, min(data.centred.shape)
-    # LAPACK's iterations may not end on NaN, so a dataset that has failed is blanked.
-    data = data._replace(centred=jnp.where(status == Status.RUNNING, data.centred, 0))
     if solver == "eigh" or (solver == "auto" and complete and shorter <= EIGH_LIMIT_FOR_FIT):
-        params = spectrum.closed_form(data, n_components)
+        params = spectrum.closed_form(data, n_components, rank)
         value = spectrum.closed_form_log_likelihood(params, data)
         status = first_status(
             (status != Status.RUNNING, status),
@@ -83,11 +93,12 @@ def _solve(
         info, W = Info(status, jnp.int32(1), value, record), spectrum.with_positive_peaks(params[1])
     else:
         if start is None:
-            exact = not complete and shorter <= EIGH_LIMIT_FOR_START
-            start = (spectrum.closed_form if exact else spectrum.sketch)(data, n_components)
+            guess = spectrum.sketch if complete else spectrum.first_guess
+            start = guess(data, n_components, rank)
+        start = start._replace(loadings=spectrum.first_columns(start.loadings, rank))
         params, info = maximise_likelihood(data, start, status, tol, max_iter, history)
-        W = spectrum.principal_axes(params.loadings)
-    status = _judge_noise(params, data, info.status)
+        W = spectrum.first_columns(spectrum.principal_axes(params.loadings), rank)
+    status = judge_noise(info.status, _at_floor(params, data), too_few_degrees(data, M))
     return Fit(params._replace(loadings=W), info._replace(status=status))
 
 
@@ -118,6 +129,7 @@ def fit(
     n_components: int,
     start: Params | None = None,
     *,
+    rank: ArrayLike | None = None,
     solver: Solver = "auto",
     tol: ArrayLike = 1e-6,
     max_iter: ArrayLike = 10_000,
@@ -127,7 +139,8 @@ def fit(
 
     "eigh" is the closed form, for data prepared as complete, and "auto" takes it where it can.
     EM runs from `start` or from the leading eigenvectors, until two steps in a row each gain
-    under `tol` nats. `history` is how many steps' log-likelihood to record.
+    under `tol` nats. `history` is how many steps' log-likelihood to record. `rank`, which may be
+    traced, uses only that many of the `n_components` columns and leaves zeros in the rest.
 
     The result is differentiable in `data` wherever the axes' lengths differ. A noise variance at
     its floor counts as a constant.
@@ -136,11 +149,9 @@ def fit(
         raise ValueError(f"solver must be one of {get_args(Solver)}, got {solver!r}")
     if solver == "eigh" and data.observed is not None:
         raise ValueError('solver="eigh" needs data from prepare(X, complete=True)')
-    largest = min(len(data.centred) - 1, data.centred.shape[1])
-    if not 1 <= n_components <= largest:
-        raise ValueError(f"n_components must be from 1 to {largest}, got {n_components}")
+    require_rank(data, n_components)
     params, info = _solve(
-        *lax.stop_gradient((data, start, tol, max_iter)), n_components, solver, history
+        *lax.stop_gradient((data, start, rank, tol, max_iter)), n_components, solver, history
     )
     step, value = follow_optimum(
         _likelihood_nearby, jax.tree.map(jnp.zeros_like, params), info.objective, (params, data)

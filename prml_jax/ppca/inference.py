@@ -10,7 +10,7 @@ from prml_jax.numerics import as_float, full_precision
 from prml_jax.ppca.data import Data, Params, Stats
 
 
-def _outer_rows(W: Float[Array, "D M"]) -> Float[Array, "M*M D"]:
+def outer_rows(W: Float[Array, "D M"]) -> Float[Array, "M*M D"]:
     return (W.T[:, None] * W.T).reshape(-1, len(W))
 
 
@@ -22,7 +22,7 @@ def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, " N"]]:
     """
     mean, W, sigma2 = params
     n_components = W.shape[1]
-    outer = _outer_rows(W)
+    outer = outer_rows(W)
     WtW = outer.sum(1) if data.observed is None else outer @ data.observed
     identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
     root, log_det = inverse_roots(WtW.reshape(n_components, n_components, -1) + sigma2 * identity)
@@ -65,7 +65,7 @@ def impute(params: Params, X: ArrayLike) -> tuple[Float[Array, "N D"], Float[Arr
     X = as_float(X)
     mean, W, sigma2 = params
     (z, covariance), _ = _condition_rows(params, X, complete=False)
-    variance = sigma2 + jnp.maximum(covariance.reshape(-1, len(X)).T @ _outer_rows(W), 0)
+    variance = sigma2 + jnp.maximum(covariance.reshape(-1, len(X)).T @ outer_rows(W), 0)
     gap = jnp.isnan(X)
     return jnp.where(gap, z.T @ W.T + mean, X), jnp.where(gap, jnp.sqrt(variance), 0)
 

@@ -1,5 +1,6 @@
 """PPCA's objectives, as the book writes them. No update is used here, nor are these in one."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -9,8 +10,8 @@ from prml_jax.ppca.data import Data, Params, Stats
 
 
 @full_precision
-def log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
-    """Σₙ ln N(xₙ | μ, C), (12.43), over each row's observed entries, C = WWᵀ + σ²I, (12.36).
+def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
+    """ln N(xₙ | μ, C), (12.35), of each row's observed entries, C = WWᵀ + σ²I, (12.36).
 
     C⁻¹ = σ⁻²(I − WM⁻¹Wᵀ), (12.40), and |C| = σ²⁽ᴰ⁻ᴹ⁾|M|, so no D×D matrix is formed.
     """
@@ -23,7 +24,31 @@ def log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
     root, log_det_M = inverse_roots(M)
     log_det_C = (D - n_components) * jnp.log(sigma2) + log_det_M
     quadratic = ((x**2).sum(0) - ((root * (W.T @ x)).sum(1) ** 2).sum(0)) / sigma2
-    return -0.5 * data.weights @ (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
+    return -0.5 * (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
+
+
+@full_precision
+def log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
+    """Σₙ ln N(xₙ | μ, C), (12.43), over each row's observed entries."""
+    return data.weights @ _log_densities(params, data)
+
+
+@full_precision
+def factor_log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
+    """Σₙ ln N(xₙ | μ, C) with C = WWᵀ + Ψ, (12.65), by the change of variables to Ψ^(−½)x."""
+    mean, W, psi = params
+    root = jnp.sqrt(psi)
+    changed = Params(mean / root, W / root[:, None], jnp.ones((), W.dtype))
+    return log_likelihood(changed, data.divided(root)) - data.column_counts @ jnp.log(root)
+
+
+@full_precision
+def mixture_log_likelihood(
+    weights: Float[Array, " K"], clusters: Params, data: Data
+) -> Float[Array, ""]:
+    """Σₙ ln Σₖ πₖ N(xₙ | μₖ, Cₖ), (9.14)."""
+    each = jax.vmap(_log_densities, (0, None))(clusters, data)
+    return data.weights @ jax.nn.logsumexp(jnp.log(weights)[:, None] + each, axis=0)
 
 
 @full_precision

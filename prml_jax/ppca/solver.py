@@ -1,29 +1,42 @@
 """EM to convergence: expanded, and extrapolated wherever that raises the likelihood."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from prml_jax import anderson
-from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.anderson import Step, ascend
+from prml_jax.iterate import Info
 from prml_jax.numerics import epsilon, full_precision, noise_floor
 from prml_jax.ppca.data import Data, Params
 from prml_jax.ppca.inference import condition
-from prml_jax.ppca.updates import expand, m_step
+from prml_jax.ppca.updates import expanded_m_step
+
+Scalar = Float[Array, ""]
 
 
-class _State(NamedTuple):
-    """Parameters as vectors: the best so far, its EM image, and the next to try."""
+def to_vector(params: Params, variance: Scalar) -> Float[Array, " P"]:
+    """Coordinates to extrapolate in, which are free of the units of data of this `variance`."""
+    linear = jnp.concatenate([params.mean, params.loadings.T.ravel()]) / jnp.sqrt(variance)
+    noise = jnp.maximum(params.noise_variance, noise_floor(variance))
+    return jnp.append(linear, jnp.log(noise / variance) / 2)
 
-    best: Float[Array, " P"]
-    image: Float[Array, " P"]
-    trial: Float[Array, " P"]
-    trial_is_image: Bool[Array, ""]
-    log_likelihood: Float[Array, ""]
-    last_gain: Float[Array, ""]
-    memory: anderson.Memory
+
+def to_params(vector: Float[Array, " P"], variance: Scalar, n_columns: int) -> Params:
+    linear = jnp.sqrt(variance) * vector[:-1].reshape(-1, n_columns)
+    noise = jnp.maximum(variance * jnp.exp(2 * vector[-1]), noise_floor(variance))
+    return Params(linear[0], linear[1:].T, noise)
+
+
+def resolution(n_values: Array, noise_share: Array) -> Scalar:
+    """The rounding error in the log-likelihood of values with this share of noise in them."""
+    return 16 * epsilon(noise_share) * (n_values / jnp.sqrt(noise_share)).sum()
+
+
+def expanded_em_step(params: Params, data: Data) -> tuple[Scalar, Params]:
+    """The log-likelihood at `params`, and the parameters after one round."""
+    stats, log_densities = condition(params, data)
+    return data.weights @ log_densities, expanded_m_step(stats, data)
 
 
 @full_precision
@@ -33,55 +46,20 @@ def maximise_likelihood(
     status: Int[Array, ""],
     tol: ArrayLike,
     max_iter: ArrayLike,
-    history: int,
+    history: int = 0,
+    step: Callable[[Params, Data], tuple[Scalar, Params]] = expanded_em_step,
 ) -> tuple[Params, Info]:
-    """Run EM from `start` until two steps in a row each gain under `tol` nats."""
-    sample_mean, data = (
-        data.sample_mean,
-        data._replace(sample_mean=jnp.zeros_like(data.sample_mean)),
-    )
-    variance = data._replace(sample_mean=sample_mean).variance
-    unit, floor = jnp.sqrt(variance), noise_floor(variance)
-    D, M = start.loadings.shape
-    n_values = data.column_counts.sum()
+    """Repeat `step` from `start` until two in a row each gain under `tol` nats."""
+    sample_mean, variance, data = data.sample_mean, data.variance, data.at_origin()
+    D, n_values = len(sample_mean), data.column_counts.sum()
 
-    def to_vector(params: Params) -> Array:
-        linear = jnp.concatenate([params.mean, params.loadings.T.ravel()]) / unit
-        return jnp.append(linear, jnp.log(jnp.maximum(params.noise_variance, floor) / variance) / 2)
+    def update(vector: Array) -> Step:
+        params = to_params(vector, variance, D)
+        value, new = step(params, data)
+        error = resolution(n_values, params.noise_variance / variance)
+        return Step(value, error, to_vector(new, variance))
 
-    def to_params(vector: Array) -> Params:
-        noise = jnp.maximum(variance * jnp.exp(2 * vector[-1]), floor)
-        return Params(unit * vector[:D], unit * vector[D:-1].reshape(M, D).T, noise)
-
-    def step(state: _State) -> tuple[_State, Array, Array]:
-        params = to_params(state.trial)
-        stats, log_densities = condition(params, data)
-        value = data.weights @ log_densities
-        image = to_vector(expand(m_step(stats, data), stats, data))
-        trial, memory = anderson.extrapolate(state.memory, state.trial, image)
-
-        gain = value - state.log_likelihood
-        is_image = jnp.isnan(state.memory.images[0, 0])
-        kept = _State(state.trial, image, trial, is_image, value, gain, memory)
-        undone = state._replace(
-            trial=state.image, trial_is_image=jnp.bool_(True), memory=anderson.empty(image)
-        )
-        new = jax.tree.map(lambda a, b: jnp.where(gain >= 0, a, b), kept, undone)
-
-        resolution = 16 * epsilon(value) * n_values * unit / jnp.sqrt(params.noise_variance)
-        settled = jnp.maximum(jnp.abs(gain), state.last_gain) <= tol + resolution
-        # A plain step cannot lower the likelihood, so one that does has met rounding error.
-        status = first_status(
-            (state.trial_is_image & ~jnp.isfinite(value), Status.BREAKDOWN),
-            (settled | (state.trial_is_image & (gain <= 0)), Status.CONVERGED),
-        )
-        return new, new.log_likelihood, status
-
-    first = to_vector(start._replace(mean=start.mean - sample_mean))
-    lowest = jnp.full_like(variance, -jnp.inf)
-    state = _State(first, first, first, jnp.bool_(True), lowest, -lowest, anderson.empty(first))
-    state, info = iterate(
-        step, state, status=status, objective=lowest, max_iter=max_iter, history=history
-    )
-    params = to_params(state.best)
+    first = to_vector(start._replace(mean=start.mean - sample_mean), variance)
+    best, info = ascend(update, first, status, tol, max_iter, history)
+    params = to_params(best, variance, D)
     return params._replace(mean=params.mean + sample_mean), info

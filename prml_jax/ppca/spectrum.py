@@ -3,13 +3,15 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.numerics import full_precision, noise_floor, positive_or
 from prml_jax.ppca.data import Data, Params
 
 OVERSAMPLING = 10
 POWER_STEPS = 3
+# Beyond this size of the shorter side, an eigendecomposition costs more than a sketch.
+EIGH_LIMIT_FOR_START = 128
 
 
 def _root_of_covariance(data: Data) -> Float[Array, "D N"]:
@@ -25,25 +27,33 @@ def _leading(A: Float[Array, "D N"], n: int) -> tuple[Float[Array, " n"], Float[
     return values, A @ vectors * lax.rsqrt(positive_or(values, jnp.inf)) if tall else vectors
 
 
-def _from_eigenpairs(values: Float[Array, " M"], axes: Float[Array, "D M"], data: Data) -> Params:
+def first_columns(W: Float[Array, "*D M"], rank: ArrayLike | None) -> Float[Array, "*D M"]:
+    """W with zeros beyond `rank` columns. EM keeps them zero, so a rank need not be static."""
+    return W if rank is None else jnp.where(jnp.arange(W.shape[-1]) < rank, W, 0)
+
+
+def _from_eigenpairs(
+    values: Float[Array, " M"], axes: Float[Array, "D M"], data: Data, rank: ArrayLike | None
+) -> Params:
     """W = U(L − σ²I)^½, (12.45), with σ² the mean of the other eigenvalues, (12.46)."""
-    D, M = axes.shape
+    D, M = len(axes), jnp.asarray(len(values) if rank is None else rank, values.dtype)
+    values = first_columns(values, rank)
     trace = data.column_squares.sum() / data.weights.sum()
     sigma2 = jnp.maximum((trace - values.sum()) / (D - M), noise_floor(data.variance))
     return Params(data.sample_mean, axes * jnp.sqrt(jnp.maximum(values - sigma2, 0)), sigma2)
 
 
 @full_precision
-def closed_form(data: Data, n_components: int) -> Params:
+def closed_form(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
     """The maximum of the likelihood, (12.45)-(12.46), for complete data.
 
     Gaps count as their column's mean, which makes the result only a start for EM.
     """
-    return _from_eigenpairs(*_leading(_root_of_covariance(data), n_components), data)
+    return _from_eigenpairs(*_leading(_root_of_covariance(data), n_components), data, rank)
 
 
 @full_precision
-def sketch(data: Data, n_components: int) -> Params:
+def sketch(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
     """`closed_form` within a subspace found by power iteration, at O(NDM): a start for EM."""
     A = _root_of_covariance(data)
     size = min(n_components + OVERSAMPLING, *A.shape)
@@ -54,7 +64,13 @@ def sketch(data: Data, n_components: int) -> Params:
     basis = jax.random.normal(jax.random.key(0), (size, len(A)), A.dtype)
     basis = lax.fori_loop(0, POWER_STEPS, power_step, basis)
     values, axes = _leading(basis @ A, n_components)
-    return _from_eigenpairs(values, basis.T @ axes, data)
+    return _from_eigenpairs(values, basis.T @ axes, data, rank)
+
+
+def first_guess(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
+    """`closed_form` where that is cheap, and `sketch` elsewhere."""
+    exact = min(data.centred.shape) <= EIGH_LIMIT_FOR_START
+    return (closed_form if exact else sketch)(data, n_components, rank)
 
 
 def closed_form_log_likelihood(params: Params, data: Data) -> Float[Array, ""]:

@@ -1,15 +1,17 @@
-"""PPCA from a table to answers in the table's units, with columns that may be standardised."""
+"""From a table to answers in the table's units, with columns that may be rescaled for the fit."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info
-from prml_jax.ppca import inference
+from prml_jax.numerics import full_precision
+from prml_jax.ppca import bayesian, factors, inference
 from prml_jax.ppca.data import Data, Params, prepare, standardize
 from prml_jax.ppca.fitting import Solver, fit
+from prml_jax.ppca.rotation import Rotation, rotate
 from prml_jax.ppca.spectrum import sketch
 
 
@@ -21,53 +23,118 @@ class ScaledModel(NamedTuple):
     rank: Int[Array, ""]
     counts: Float[Array, " D"]  # observed values in each column
     residual_count: Float[Array, ""]
+    # Only in factor analysis: the reported factors are `mixing` z, and some ψ may be at the floor.
+    mixing: Float[Array, "M M"] | None = None
+    heywood: Bool[Array, " D"] | None = None
+
+    @classmethod
+    def of(cls, params: Params, scale: Array, rank: ArrayLike, data: Data) -> "ScaledModel":
+        rank = jnp.asarray(rank, jnp.int32)
+        return cls(params, scale, rank, data.column_counts, data.residual_count(rank))
 
 
-def _warm_start(earlier: ScaledModel, data: Data, scale: Float[Array, " D"], rank: int) -> Params:
+def scaled_data(
+    X: Float[Array, "N D"], weights: Float[Array, " N"], complete: bool, standardized: bool
+) -> tuple[Data, Float[Array, " D"]]:
+    data = prepare(X, weights, complete=complete)
+    return standardize(data) if standardized else (data, jnp.ones_like(data.sample_mean))
+
+
+def unscaled(info: Info, data: Data, scale: Float[Array, " D"]) -> Info:
+    """`info` with the log-likelihood of x in place of that of x/scale."""
+    return info._replace(objective=info.objective - (data.column_counts * jnp.log(scale)).sum())
+
+
+def log_stretch(X: Float[Array, "N D"], scale: Float[Array, " D"]) -> Float[Array, " N"]:
+    """By how much the log density of each row of X/scale exceeds that of X."""
+    return jnp.where(jnp.isnan(X), 0, jnp.log(scale)).sum(1)
+
+
+def rescaled(params: Params, ratio: Float[Array, " D"]) -> Params:
+    """μ and W for columns multiplied by `ratio`."""
+    return params._replace(mean=params.mean * ratio, loadings=params.loadings * ratio[:, None])
+
+
+def _warm_start(earlier: ScaledModel, data: Data, scale: Array, rank: Int[Array, ""]) -> Params:
     """The earlier parameters, unless the data have changed so much that a cold start is better."""
-    (mean, W, noise), ratio = earlier.params, earlier.scale / scale
-    warm, cold = Params(mean * ratio, W[:, :rank] * ratio[:, None], noise), sketch(data, rank)
+    warm = rescaled(earlier.params, earlier.scale / scale)
+    cold = sketch(data, warm.loadings.shape[1], rank)
     gain = inference.condition(warm, data)[1] - inference.condition(cold, data)[1]
     # EM never revives a component that has no length.
-    better = (data.weights @ gain > 0) & (warm.loadings != 0).any(0).all()
+    better = (data.weights @ gain > 0) & ((warm.loadings != 0).any(0).sum() == rank)
     return jax.tree.map(lambda a, b: jnp.where(better, a, b), warm, cold)
 
 
 def fit_table(
     X: Float[Array, "N D"],
     weights: Float[Array, " N"],
+    rank: Int[Array, ""],
     start: ScaledModel | None,
     tol: ArrayLike,
     max_iter: ArrayLike,
     *,
-    rank: int,
     width: int,
     solver: Solver,
     complete: bool,
     standardized: bool,
 ) -> tuple[ScaledModel, Info]:
     """Fit `rank` components, and return `width` columns of loadings."""
-    data = prepare(X, weights, complete=complete)
-    scale = jnp.ones_like(data.sample_mean)
-    if standardized:
-        data, scale = standardize(data)
+    data, scale = scaled_data(X, weights, complete, standardized)
     first = start and _warm_start(start, data, scale, rank)
-    params, info = fit(data, rank, first, solver=solver, tol=tol, max_iter=max_iter)
-    params = params._replace(loadings=jnp.pad(params.loadings, ((0, 0), (0, width - rank))))
-    objective = info.objective - (data.column_counts * jnp.log(scale)).sum()
-    model = ScaledModel(
-        params, scale, jnp.int32(rank), data.column_counts, data.residual_count(rank)
-    )
-    return model, info._replace(objective=objective)
+    params, info = fit(data, width, first, rank=rank, solver=solver, tol=tol, max_iter=max_iter)
+    return ScaledModel.of(params, scale, rank, data), unscaled(info, data, scale)
 
 
+def fit_table_and_rank(
+    X: Float[Array, "N D"],
+    weights: Float[Array, " N"],
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+    *,
+    width: int,
+    solver: Solver,
+    complete: bool,
+    standardized: bool,
+) -> tuple[ScaledModel, Info]:
+    """Fit as many components, from one to `width`, as Bayesian PCA keeps."""
+    data, scale = scaled_data(X, weights, complete, standardized)
+    params, rank, info = bayesian.fit_rank(data, width, solver=solver, tol=tol, max_iter=max_iter)
+    return ScaledModel.of(params, scale, rank, data), unscaled(info, data, scale)
+
+
+def fit_factors(
+    X: Float[Array, "N D"],
+    weights: Float[Array, " N"],
+    rank: Int[Array, ""],
+    start: ScaledModel | None,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+    *,
+    width: int,
+    rotation: Rotation,
+    complete: bool,
+) -> tuple[ScaledModel, Info]:
+    """Factor analysis, as PPCA with unit noise on columns divided by their noise deviations."""
+    data = prepare(X, weights, complete=complete)
+    first = start and rescaled(start.params, start.scale)._replace(noise_variance=start.scale**2)
+    params, heywood, info = factors.fit(data, width, first, rank=rank, tol=tol, max_iter=max_iter)
+    unit_noise, scale = factors.whiten(params)
+    W = unit_noise.loadings
+    # Rotating the loadings of the correlations keeps the columns' units out of it.
+    mixing = rotate(W / jnp.sqrt(1 + (W**2).sum(1, keepdims=True)), rotation)
+    model = ScaledModel.of(unit_noise, scale, rank, data)
+    return model._replace(mixing=mixing, heywood=heywood), info
+
+
+@full_precision
 def latent_means(model: ScaledModel, X: Float[Array, "N D"], *, complete: bool) -> tuple[Array]:
-    return (inference.latent_posterior(model.params, X / model.scale, complete=complete).mean,)
+    z = inference.latent_posterior(model.params, X / model.scale, complete=complete).mean
+    return (z if model.mixing is None else z @ model.mixing.T,)
 
 
 def log_densities(model: ScaledModel, X: Float[Array, "N D"], *, complete: bool) -> tuple[Array]:
-    stretch = jnp.where(jnp.isnan(X), 0, jnp.log(model.scale)).sum(1)
-    return (inference.log_density(model.params, X / model.scale, complete=complete) - stretch,)
+    scaled = inference.log_density(model.params, X / model.scale, complete=complete)
+    return (scaled - log_stretch(X, model.scale),)
 
 
 def imputations(model: ScaledModel, X: Float[Array, "N D"]) -> tuple[Array, Array]:
@@ -90,3 +157,9 @@ def student(model: ScaledModel, X: Float[Array, "N D"]) -> tuple[Array, Array, A
     inflation = jnp.maximum(model.residual_count / noise_degrees, 1) * (1 + leverage)
     degrees = jnp.broadcast_to(noise_degrees, X.shape)
     return filled, deviation * jnp.sqrt(inflation), degrees
+
+
+def factor_student(model: ScaledModel, X: Float[Array, "N D"]) -> tuple[Array, Array, Array]:
+    """`student` where each column estimates its own noise, from its share of the residuals."""
+    filled, deviation, degrees = student(model, X)
+    return filled, deviation, jnp.maximum(degrees * model.counts / model.counts.sum(), 1)
