@@ -123,7 +123,7 @@ def check(
     model: Annotated[Path | None, Argument(metavar="MODEL", help="A saved model.")] = None,
     file: OptionalFile = None,
 ) -> None:
-    """Check every formula by autodiff, or a model on its training table."""
+    """Check every formula, or a model's fit, by autodiff."""
     if model is None:
         from prml_jax.check.catalogue import run_catalogue
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from prml_jax.cli import cache
+from prml_jax.cli import cache, startup
 from prml_jax.cli.commands import app
 from prml_jax.cli.messages import say
 
@@ -17,10 +17,9 @@ from prml_jax.cli.messages import say
 def main() -> None:
     """The `prml-jax` program: `run`, with settings that suit a process of its own."""
     cache.enable()
-    # Imports and tracing make a million lasting objects, which the collector would keep visiting.
-    gc.set_threshold(1_000_000)
+    startup.hasten()
     status = run(sys.argv[1:])
-    gc.freeze()
+    gc.freeze()  # spares a last collection
     sys.exit(status)
 
 

@@ -38,8 +38,23 @@ def latent(model: Any, X: Any, *, color: Any = None, ax: Axes | None = None) -> 
         names = ["row", names[0]]
     ax = style.prepared(ax)
     ax.set(xlabel=names[0], ylabel=names[1])
-    _scatter(ax, coordinates, color)
+    _scatter(ax, _within_view(ax, coordinates), color)
     return ax
+
+
+def _within_view(ax: Axes, points: np.ndarray) -> np.ndarray:
+    """Brings the few points that would squash all others to the edge, where they are marked."""
+    low, high = np.quantile(points, [0.005, 0.995], axis=0)
+    far = ((points < 2 * low - high) | (points > 2 * high - low)).any(1)
+    if not far.any():
+        return points
+    near = points[~far]
+    margin = 0.05 * np.ptp(near, axis=0)
+    points = points.clip(near.min(0) - margin, near.max(0) + margin)
+    ax.plot(*points[far].T, "x", color=ACCENT)
+    note = f"× {far.sum():,} far outside, drawn at the edge"
+    ax.set_title(note, loc="right", color=ACCENT, fontsize="small")
+    return points
 
 
 def _scatter(ax: Axes, points: np.ndarray, color: Any) -> None:
@@ -50,6 +65,9 @@ def _scatter(ax: Axes, points: np.ndarray, color: Any) -> None:
     values = pd.Series(color)
     if len(values) != len(points):
         raise ValueError(f"X has {len(points)} rows, but color has {len(values)}")
+    # In a sorted table, the last label would hide the others.
+    order = np.random.default_rng(0).permutation(len(points))
+    points, values = points[order], values.iloc[order]
     if values.dtype.kind in "iuf":
         drawn = ax.scatter(*points.T, c=values.to_numpy(float), **dots)
         bar = ax.figure.colorbar(drawn, ax=ax, label=literal(values.name or ""))
@@ -58,7 +76,6 @@ def _scatter(ax: Axes, points: np.ndarray, color: Any) -> None:
     codes, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
     if len(labels) > MOST_CLASSES:
         raise ValueError(f"color has {len(labels):,} labels, but {MOST_CLASSES} is the most")
-    # One scatter, so that no label is drawn wholly over another.
     drawn = ax.scatter(*points.T, c=codes, cmap="tab10", vmin=-0.5, vmax=9.5, **dots)
     handles = drawn.legend_elements(num=None, alpha=1)[0]
     style.legend(ax, handles, labels, values.name)
@@ -99,8 +116,10 @@ def explained_variance(model: Any, *, ax: Axes | None = None) -> Axes:
     ax, numbers = style.prepared(ax), np.arange(1, len(shares) + 1)
     bars = ax.bar(numbers, shares, 0.6, color=MODEL)
     (total,) = ax.plot(numbers, shares.cumsum(), "o-", color=ACCENT, ms=4, clip_on=False)
-    if len(shares) <= 12:
-        ax.bar_label(bars, fmt="{:.1%}", padding=5, fontsize="small")
+    for number, share in zip(numbers, shares if len(shares) <= 10 else (), strict=False):
+        inside = share > 0.08  # above a tall bar, the running total is in the way
+        place = {"va": "center", "color": "white"} if inside else {"va": "bottom"}
+        ax.text(number, share / 2 if inside else share, f"{share:.1%}", place, ha="center")
     ax.set(xlabel="component", ylabel="share of the variance", ylim=(0, 1.05))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

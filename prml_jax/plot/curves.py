@@ -119,7 +119,7 @@ def _parity(ax: Axes, model: Any, points: Points, coverage: float, target: int) 
     return {
         "prediction": ax.plot(ends, ends, color=MODEL, lw=1.4, zorder=4)[0],
         f"{100 * coverage:g}% interval": ax.vlines(
-            mean[some], lower[some], upper[some], color=MODEL, alpha=0.25, lw=1.5
+            mean[some], lower[some], upper[some], color=MODEL, alpha=0.3, lw=1.5, zorder=4
         ),
         **_observations(ax, mean, points.y, _relevant_rows(model, points.X, target)),
     }

@@ -85,7 +85,7 @@ def _record_type(name: str) -> type:
     """Looks only among modules already imported, so a file can cause no import."""
     module, _, attribute = name.rpartition(".")
     kind = getattr(sys.modules.get(f"prml_jax.{module}"), "__dict__", {}).get(attribute)
-    if not isinstance(kind, type) or _record_name(kind) != name:
+    if not isinstance(kind, type) or _record_name(kind) is None:
         raise lacking(f"type {name!r}")
     return kind
 
