@@ -74,6 +74,10 @@ class Estimator(BaseEstimator):
         """`score` for each dataset."""
         raise NotImplementedError
 
+    def _certificate(self) -> Any:
+        """The `Certificate` by which `check_fit` judges this model."""
+        raise NotImplementedError
+
     def _with_targets(self, data: Datasets, y: Any) -> Datasets:
         return data
 
@@ -164,11 +168,12 @@ class Estimator(BaseEstimator):
             name = "X" if data.layout == "single" else f"X of dataset {data.label(dataset)!r}"
             raise ValueError(first_bad_cell(data.X[rows], bad[rows], name, numbers, data.names))
 
-    def _query(self, X: Any) -> tuple[Query, Datasets]:
+    def _query(self, X: Any, *, cells: bool = True) -> tuple[Query, Datasets]:
         self._require_fitted()
         data, chosen = one_dataset(X), np.zeros(1, int)
         self._check_columns(data)
-        self._check_cells(data, chosen)
+        if cells:
+            self._check_cells(data, chosen)
         placement = place(self.device, self.dtype)
         return Query(data.X, data.ragged, self._results, chosen, placement), data
 

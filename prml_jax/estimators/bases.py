@@ -16,7 +16,12 @@ from prml_jax.estimators.outcomes import Outcome, Shift
 from prml_jax.rvm.climb import FEW_BASES
 from prml_jax.rvm.intervals import Training
 from prml_jax.rvm.kernels import Kernel
-from prml_jax.rvm.regression import Rows, Settings, SparseModel, Width, fit_columns, fit_kernel
+from prml_jax.rvm.machines import Width, fit_columns, fit_kernel
+from prml_jax.rvm.model import Rows, Settings, SparseModel
+
+# Every row is a candidate up to 8,192 rows. Beyond that, as many as keep the design to this size.
+LARGEST_DESIGN = 2**26
+FEWEST_CANDIDATES = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,6 +157,11 @@ class NamedKernel(_OneForEachRow):
     kernel: Kernel
     width: Width
     each_column: bool
+    max_candidates: int | None
+
+    def count(self, N: int, D: int) -> int:
+        affordable = max(LARGEST_DESIGN // N // 128 * 128, FEWEST_CANDIDATES)
+        return min(N, self.max_candidates or affordable)
 
     @property
     def searches(self) -> bool:
@@ -181,6 +191,7 @@ class NamedKernel(_OneForEachRow):
         gamma = np.asarray(self.kernel.gamma, float)
         kernel = self.kernel.with_gamma(pad_axis(gamma, 0, D) if gamma.ndim else np.full(D, gamma))
         options = {"solver": solver, "slots": slots, "each_column": self.each_column}
+        options["n_candidates"] = self.count(N, D)
         shared = (settings, kernel, self.width)
         return on.each(fit_kernel, chunk, shared, self.footprint(N, D, slots), **options)
 

@@ -143,7 +143,7 @@ class Fits(Mapping[Hashable, Any]):
         positions = np.array([self._positions.get(label, -1) for label in labels])
         return np.where(self._usable[positions], positions, -1)
 
-    def _query(self, X: Any, groups: Any) -> tuple[Query, Datasets]:
+    def _query(self, X: Any, groups: Any, *, cells: bool = True) -> tuple[Query, Datasets]:
         model = self.estimator
         data = many_datasets(X, groups, square=model._takes_kernel_matrices)
         if data.layout in ("long", "mapping"):
@@ -165,6 +165,7 @@ class Fits(Mapping[Hashable, Any]):
                 f"the kernel matrix of dataset {data.label(at)!r} has {data.widths[at]} columns, "
                 f"but its model was fitted to {self._sizes[chosen[at]]} rows"
             )
-        model._check_cells(data, chosen)
+        if cells:
+            model._check_cells(data, chosen)
         placement = place(model.device, model.dtype, every=True)
         return Query(data.X, data.ragged, self._results, chosen, placement), data

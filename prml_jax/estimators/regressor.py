@@ -28,7 +28,7 @@ from prml_jax.estimators.parameters import (
 )
 from prml_jax.estimators.sparse import SOLVER, fit_with_room, weight_attributes
 from prml_jax.rvm import intervals, prediction
-from prml_jax.rvm.regression import Rows, Settings
+from prml_jax.rvm.model import Rows, Settings
 
 
 class SparseRegressor(MultiOutputMixin, RegressorMixin, Estimator):
@@ -155,6 +155,13 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     def _across_targets(self, name: str, values: list) -> Any:
         ragged = ("relevance_", "relevance_vectors_", "alpha_", "dual_coef_", "covariance_")
         return values if name in ragged else np.array(values)
+
+    def _certificate(self) -> Any:
+        from prml_jax.estimators.certificates import regression_certificate
+
+        settings = self._fitted_settings
+        fixed_noise = settings["noise_variance"] is not None
+        return regression_certificate(self._bases, settings["fit_intercept"], fixed_noise)
 
     def _summary(self, results: Results) -> dict[str, np.ndarray]:
         return {

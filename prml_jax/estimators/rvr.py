@@ -12,7 +12,7 @@ from prml_jax.estimators.outcomes import Outcome
 from prml_jax.estimators.parameters import COUNT, NUMBER, POSITIVE, Rule, one_of
 from prml_jax.estimators.regressor import SparseRegressor
 from prml_jax.rvm.kernels import KERNEL_NAMES, MATERN_ORDERS, Kernel
-from prml_jax.rvm.regression import Width
+from prml_jax.rvm.machines import Width
 from prml_jax.rvm.solver import Solver
 from prml_jax.rvm.width import Ladder
 
@@ -22,7 +22,7 @@ ONE_FOR_EACH_COLUMN = Rule(
     lambda gamma: np.ndim(gamma) == 1 and all(g == 0 or POSITIVE.admits(g) for g in gamma),
 )
 LADDERS = {"poly": Ladder(-4, 4), "linear": Ladder(0, 0)}
-STATIONARY_LADDER = Ladder(-4, 14)
+STATIONARY_LADDER = Ladder(-4, 40)
 
 
 class RVR(SparseRegressor):
@@ -39,6 +39,8 @@ class RVR(SparseRegressor):
         degree, coef0: of the polynomial kernel.
         nu: the order of the Matérn kernel: 0.5, 1.5 or 2.5.
         noise_variance: fix 1/β at this. None learns it.
+        max_candidates: the most rows that are tried as relevance vectors. None means all of up to
+            8,192 rows, and then as many as keep the design matrix to half a GiB.
         tol: stop when no step gains this much, in nats.
         max_iter: the most rounds of the solver.
         warm_start: start from the last fit's vectors, noise and width.
@@ -61,6 +63,7 @@ class RVR(SparseRegressor):
         **SparseRegressor._rules,
         "kernel": one_of(*KERNEL_NAMES, "precomputed") | FUNCTION,
         "gamma": one_of("evidence", "scale", "ard") | POSITIVE | ONE_FOR_EACH_COLUMN,
+        "max_candidates": COUNT | one_of(None),
         "degree": COUNT,
         "coef0": NUMBER,
         "nu": one_of(*MATERN_ORDERS),
@@ -77,6 +80,7 @@ class RVR(SparseRegressor):
         coef0: float = 1.0,
         nu: float = 1.5,
         noise_variance: float | None = None,
+        max_candidates: int | None = None,
         tol: float = 1e-6,
         max_iter: int = 10_000,
         warm_start: bool = False,
@@ -91,6 +95,7 @@ class RVR(SparseRegressor):
         self.coef0 = coef0
         self.nu = nu
         self.noise_variance = noise_variance
+        self.max_candidates = max_candidates
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
@@ -117,6 +122,7 @@ class RVR(SparseRegressor):
                 relative, LADDERS.get(self.kernel, STATIONARY_LADDER) if searches else Ladder(0, 0)
             ),
             each_column=searches and self.gamma == "ard",
+            max_candidates=self.max_candidates and int(self.max_candidates),
         )
 
     def _can_start_from(self, other: Estimator, schema: Schema) -> bool:

@@ -10,7 +10,7 @@ from prml_jax.batch.placement import select
 from prml_jax.batch.results import Part
 from prml_jax.estimators.parameters import one_of
 from prml_jax.iterate import Info, Status
-from prml_jax.rvm.regression import SparseModel
+from prml_jax.rvm.model import SparseModel
 from prml_jax.rvm.solver import Solver
 
 SOLVER = one_of(*get_args(Solver))

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.numerics import full_precision
 from prml_jax.rvm.inference import predictive
-from prml_jax.rvm.regression import SparseModel
+from prml_jax.rvm.model import SparseModel
 
 # A weight that was chosen from many, with its α tuned too, costs this many degrees of freedom.
 # The value is empirical: `python -m bench.coverage` measures it.

@@ -42,22 +42,28 @@ class Kernel:
     def with_gamma(self, gamma: ArrayLike) -> "Kernel":
         return dataclasses.replace(self, gamma=gamma)
 
+    def _widths(self, x: Array) -> Float[Array, " D"]:
+        return jnp.broadcast_to(jnp.asarray(self.gamma, x.dtype), x.shape[1:])
+
+    def separation(self, x: Float[Array, "N D"], y: Float[Array, "M D"]) -> Float[Array, "N M"]:
+        """What a stationary kernel decays with: r², or the Laplacian kernel's exponent."""
+        penalty = jnp.abs if self.name == "laplacian" else jnp.square
+        return _weighted_distance(penalty, x, y, self._widths(x))
+
     @full_precision
     def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "N M"]:
         """The kernel between the rows of x, (N, D), and of y, (M, D)."""
         x, y = as_float(x), as_float(y)
-        gamma = jnp.broadcast_to(jnp.asarray(self.gamma, x.dtype), x.shape[1:])
         match self.name:
-            case "rbf":
-                return jnp.exp(-_weighted_distance(jnp.square, x, y, gamma))
-            case "laplacian":
-                return jnp.exp(-_weighted_distance(jnp.abs, x, y, gamma))
+            case "rbf" | "laplacian":
+                return jnp.exp(-self.separation(x, y))
             case "matern":
-                return _matern(_weighted_distance(jnp.square, x, y, gamma), self.nu)
+                return _matern(self.separation(x, y), self.nu)
             case "linear":
-                return (x * gamma) @ y.T
+                return (x * self._widths(x)) @ y.T
             case "poly":
-                return ((x * gamma) @ y.T + jnp.asarray(self.coef0, x.dtype)) ** self.degree
+                products = (x * self._widths(x)) @ y.T
+                return (products + jnp.asarray(self.coef0, x.dtype)) ** self.degree
         raise ValueError(f"kernel must be one of {KERNEL_NAMES}, got {self.name!r}")
 
 

@@ -5,7 +5,7 @@ from jaxtyping import Array, Float
 
 from prml_jax.numerics import full_precision
 from prml_jax.rvm.inference import predictive
-from prml_jax.rvm.regression import SparseModel
+from prml_jax.rvm.model import SparseModel
 
 
 def predict(model: SparseModel, inputs: Float[Array, "Q D"]) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     targets: Float[Array, " N"]
     basis_norms: Float[Array, " M"]
     target_norm: Float[Array, ""]
-    gram: Float[Array, "M M"] | None  # None where it would outgrow the design
+    gram: Float[Array, "M M"] | None  # None where rows are computed on demand
     projections: Float[Array, " M"]
     n_rows: Float[Array, ""]
     least_noise: Float[Array, ""]
@@ -90,7 +90,7 @@ class Solution(NamedTuple):
     log_evidence: Float[Array, ""]
 
 
-def normalise(data: Data, noise_variance: ArrayLike | None) -> Problem:
+def normalise(data: Data, noise_variance: ArrayLike | None, n_slots: int | None = None) -> Problem:
     """Scale `data`. A `noise_variance` of None or NaN is learned, and any other is held fixed."""
     bases, targets = data.design.T, data.targets
     basis_norms = positive_or(jnp.sqrt((bases**2).sum(1)), 1)
@@ -98,7 +98,9 @@ def normalise(data: Data, noise_variance: ArrayLike | None) -> Problem:
     rounding = epsilon(targets) * positive_or(jnp.abs(data.target_mean), 1)
     target_norm = positive_or(jnp.sqrt(targets @ targets), rounding)
     bases, targets = bases * (1 / basis_norms)[:, None], targets / target_norm
-    gram = bases @ bases.T if len(bases) <= 2 * len(targets) else None
+    # A fit reads some dozens of Gram rows for each slot; more bases than that are not worth it.
+    worthwhile = min(2 * len(targets), 24 * (n_slots or len(bases)))
+    gram = bases @ bases.T if len(bases) <= worthwhile else None
 
     fixed = jnp.asarray(jnp.nan if noise_variance is None else noise_variance, targets.dtype)
     least = jnp.fmax(fixed / target_norm**2, noise_floor(1 / data.n_rows))

@@ -8,9 +8,8 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from prml_jax.rvm.data import Data, Params
+from prml_jax.rvm.data import Params
 from prml_jax.rvm.fitting import rescaled
-from prml_jax.rvm.inference import posterior
 from prml_jax.rvm.width import Exponents
 
 STEPS = 30
@@ -20,13 +19,15 @@ SPREAD = 4.0
 
 
 def climb_widths(
-    data_at: Callable[[Exponents], Data], params: Params, exponents: Exponents
+    log_evidence: Callable[[Exponents, Params], Float[Array, ""]],
+    params: Params,
+    exponents: Exponents,
 ) -> Exponents:
     """Raise (7.85) in the widths, α and β together, with the relevance vectors held in place."""
 
     def loss(point: tuple[Exponents, Params]) -> Float[Array, ""]:
         exponents, log_factor = point
-        evidence = posterior(rescaled(params, log_factor), data_at(exponents)).log_evidence
+        evidence = log_evidence(exponents, rescaled(params, log_factor))
         return 0.5 * (((exponents - exponents.mean()) / SPREAD) ** 2).sum() - evidence
 
     optimiser = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, STEPS), b1=0.7, b2=0.9)

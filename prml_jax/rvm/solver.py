@@ -147,7 +147,7 @@ def maximise_evidence(
     history: int,
 ) -> tuple[Params, Info]:
     """Run `solver` to a maximum of (7.85). `fit` is the public, differentiable form."""
-    problem = normalise(data, noise_variance)
+    problem = normalise(data, noise_variance, n_slots)
     status = first_status(
         (~jnp.isfinite(problem.projections.sum()), Status.NON_FINITE),
         (~(data.n_rows >= 1), Status.TOO_FEW_ROWS),

@@ -1,4 +1,4 @@
-"""Choosing the kernel's width by evidence: from a ladder, and then by gradient if asked."""
+"""Choosing the kernel's width: from a ladder, and then by gradient if asked."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,13 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from prml_jax.iterate import Status
-from prml_jax.rvm.fitting import Fit
+from prml_jax.iterate import Info, Status
+from prml_jax.rvm.kernels import Kernel
+from prml_jax.rvm.model import SparseModel
 
 Exponents = Float[Array, " D"]  # exponent e multiplies a column's gamma by 2ᵉ
 
-# The climb ends this many nats under its best. A dip of half as much can precede the true peak.
-PATIENCE = 12.0
+# Each kept basis has its α tuned to the data, so the evidence rises with their number even on pure
+# noise, all the way to a kernel that is a spike. Each is charged this many nats.
+COST_OF_A_BASIS = 1.5
+# The climb ends this many nats under its best. A shallower dip can precede the true peak.
+PATIENCE = 8.0
 MOST_REFINEMENTS = 8
 
 
@@ -26,13 +30,29 @@ class Ladder(NamedTuple):
 
 
 class Trial(NamedTuple):
-    fit: Fit
-    exponents: Exponents
-    score: Float[Array, ""]
+    """A fit at one width. `merit` is in nats, before the charge for its bases."""
+
+    model: SparseModel
+    info: Info
+    merit: Float[Array, ""]
+
+    @property
+    def n_kept(self) -> Int[Array, ""]:
+        return jnp.isfinite(self.model.alpha).sum()
+
+    @property
+    def interpolates(self) -> Bool[Array, ""]:
+        return 2 * self.n_kept > self.model.n_rows
+
+    @property
+    def score(self) -> Float[Array, ""]:
+        charged = self.n_kept * (1 + self.interpolates)
+        return self.merit - COST_OF_A_BASIS * charged.astype(self.merit.dtype)
 
 
 class _Search(NamedTuple):
     best: Trial
+    exponents: Exponents
     upcoming: Exponents
     stage: Int[Array, ""]
 
@@ -41,64 +61,63 @@ _CLIMBING, _BELOW_BEST, _ABOVE_BEST, _REFINING = range(4)
 _DONE = _REFINING + MOST_REFINEMENTS
 
 
-def interpolates(fit: Fit, n_rows: Float[Array, ""]) -> Bool[Array, ""]:
-    return 2 * jnp.isfinite(fit.params.alpha).sum() > n_rows
+def headroom(kernel: Kernel, inputs: Float[Array, "N D"], weights: Float[Array, " N"]) -> Array:
+    """The exponent beyond which the kernel is a spike, reaching no typical row's neighbour.
 
-
-def score(fit: Fit, n_rows: Float[Array, ""]) -> Float[Array, ""]:
-    """The log evidence less a nat for each fitted α, or two once the fit nears interpolation.
-
-    Each kept basis has its α tuned to the data, so the bare evidence rises with their number even
-    on pure noise, all the way to a kernel that is a spike.
+    Tied targets can give a spike unbounded evidence, though it predicts nothing.
     """
-    kept = jnp.isfinite(fit.params.alpha).sum()
-    return fit.info.objective - (kept * (1 + interpolates(fit, n_rows))).astype(n_rows.dtype)
+    if not kernel.stationary:
+        return jnp.full((), jnp.inf, inputs.dtype)
+    separation = kernel.separation(inputs, inputs)
+    nearest = jnp.where((separation > 0) & (weights[:, None] > 0), separation, jnp.inf).min(0)
+    return -jnp.where(weights > 0, weights * jnp.log2(nearest), 0).sum() / weights.sum()
 
 
 def search_width(
-    fit_at: Callable[[Exponents], Fit],
+    trial_at: Callable[[Exponents], Trial],
     ladder: Ladder,
-    n_rows: Float[Array, ""],
-    n_columns: int,
-    refine: Callable[[Trial], Exponents] | None = None,
+    lowest: Exponents,
+    refine: Callable[[SparseModel, Exponents], Exponents] | None = None,
 ) -> Trial:
-    """Climb two rungs at a time from the widest kernel, then try the two beside the best.
+    """Climb two rungs at a time from the `lowest`, then try the two beside the best.
 
     After that, `refine` proposes widths for as long as they score better. One loop holds all the
     stages so that the solver is compiled once.
     """
 
     def try_next(search: _Search) -> _Search:
-        best, exponents, stage = search
-        fit = fit_at(exponents)
-        trial, rung = Trial(fit, exponents, score(fit, n_rows)), exponents[0]
+        best, at_best, exponents, stage = search
+        # Under vmap a finished search is tried again; NaN ends its solver at once.
+        trial, rung = trial_at(jnp.where(stage < _DONE, exponents, jnp.nan)), exponents[0]
         climbing = stage == _CLIMBING
         wins = (climbing & (rung == ladder.lowest)) | (trial.score > best.score)
         # A trial that ran out of slots is unjudged: it is worth more of them if next to the best.
-        full = fit.info.status == Status.SLOTS_FULL
-        wins |= full & (~climbing | (rung <= best.exponents[0] + 2))
-        best = jax.tree.map(lambda new, old: jnp.where(wins, new, old), trial, best)
+        full = trial.info.status == Status.SLOTS_FULL
+        wins |= full & (~climbing | (rung <= at_best[0] + 2))
+        best, at_best = jax.tree.map(
+            lambda new, old: jnp.where(wins, new, old), (trial, exponents), (best, at_best)
+        )
 
-        lost = ~(trial.score > best.score - PATIENCE) | interpolates(fit, n_rows) | full
+        lost = ~(trial.score > best.score - PATIENCE) | trial.interpolates | full
         stage = jnp.select(
             [
-                (best.fit.info.status > Status.NOISE_UNDETERMINED) | (ladder[0] == ladder[1]),
+                (best.info.status > Status.NOISE_UNDETERMINED) | (ladder[0] == ladder[1]),
                 climbing & ~lost & (rung + 2 <= ladder.highest),
-                (stage == _BELOW_BEST) & wins,
+                (stage == _BELOW_BEST) & (wins | (at_best[0] + 1 > ladder.highest)),
                 (stage >= _REFINING) & ~wins,
             ],
             [_DONE, _CLIMBING, _REFINING, _DONE],
             stage + 1,
         ).astype(stage.dtype)
-        beside = best.exponents + jnp.where(stage == _BELOW_BEST, -1, 1)
+        beside = at_best + jnp.where(stage == _BELOW_BEST, -1, 1)
         upcoming = jnp.where(stage == _CLIMBING, exponents + 2, beside)
         if refine is None:
-            return _Search(best, upcoming, jnp.where(stage < _REFINING, stage, _DONE))
+            return _Search(best, at_best, upcoming, jnp.where(stage < _REFINING, stage, _DONE))
         refining = (stage >= _REFINING) & (stage < _DONE)
-        return _Search(best, lax.cond(refining, refine, lambda _: upcoming, best), stage)
+        upcoming = lax.cond(refining, refine, lambda *_: upcoming, best.model, at_best)
+        return _Search(best, at_best, upcoming, stage)
 
-    lowest = jnp.full(n_columns, ladder.lowest, n_rows.dtype)
-    fit_at = jax.jit(fit_at)  # so that taking its shape does not trace it a second time
-    blank = jax.tree.map(jnp.zeros_like, fit_at.eval_shape(lowest))
-    start = _Search(Trial(blank, lowest, jnp.zeros_like(n_rows)), lowest, jnp.int32(_CLIMBING))
+    trial_at = jax.jit(trial_at)  # so that taking its shape does not trace it a second time
+    blank = jax.tree.map(jnp.zeros_like, trial_at.eval_shape(lowest))
+    start = _Search(blank, lowest, lowest, jnp.int32(_CLIMBING))
     return lax.while_loop(lambda search: search.stage < _DONE, try_next, start).best

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 from prml_jax import PPCA, RVR, ARDRegressor
-from prml_jax.rvm import regression
+from prml_jax.rvm import machines
 
 pytestmark = pytest.mark.filterwarnings("ignore::prml_jax.NoiseWarning")
 
@@ -43,9 +43,9 @@ def test_cross_validation_slices_a_precomputed_kernel(sinc):
 
 def test_widths_tolerances_and_folds_share_one_trace(sinc, monkeypatch):
     traces = []
-    search_width = regression.search_width
+    search_width = machines.search_width
     monkeypatch.setattr(
-        regression, "search_width", lambda *args: traces.append(1) or search_width(*args)
+        machines, "search_width", lambda *args: traces.append(1) or search_width(*args)
     )
     grid = {"gamma": [0.02, 0.1, np.float32(0.2), "scale"], "tol": [1e-3, 1e-6, 0]}
     # No other test uses this kernel, so it must be traced here, and once.

@@ -1,0 +1,79 @@
+"""Fitted models restated as small problems for `check_maxima`, on the book's own objectives."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from prml_jax import ppca, rvm
+from prml_jax.numerics import full_precision, positive_or
+from prml_jax.ppca.tables import ScaledModel
+from prml_jax.rvm.model import Rows, SparseModel
+
+CHALLENGERS = 4
+
+
+def ppca_problem(
+    model: ScaledModel, X: Float[Array, "N D"], weights: Float[Array, " N"]
+) -> tuple[ppca.Params, tuple[ppca.Data, Bool[Array, " M"]]]:
+    in_use = jnp.arange(model.params.loadings.shape[1]) < model.rank
+    return model.params, (ppca.prepare(X / model.scale, weights), in_use)
+
+
+def ppca_objective(params: ppca.Params, context: tuple[ppca.Data, Array]) -> Float[Array, ""]:
+    """(12.43)."""
+    data, in_use = context
+    return ppca.log_likelihood(params._replace(loadings=params.loadings * in_use), data)
+
+
+class Variances(NamedTuple):
+    """1/α and 1/β: for the kept bases, then for the pruned ones that are nearest to entering."""
+
+    prior_variance: Float[Array, " K"]
+    noise_variance: Float[Array, ""]
+
+
+def _in_few_rows(data: rvm.Data) -> rvm.Data:
+    """Data with the same evidence, which depends on [Φ t] only through its inner products."""
+    if len(data.targets) <= data.design.shape[1] + 1:
+        return data
+    triangle = jnp.linalg.qr(jnp.column_stack([data.design, data.targets]), mode="r")
+    return data._replace(design=triangle[:, :-1], targets=triangle[:, -1])
+
+
+@full_precision
+def rvm_problem(
+    model: SparseModel, rows: Rows, fit_intercept: ArrayLike, fixed_noise: ArrayLike
+) -> tuple[Variances, tuple[rvm.Data, Float[Array, ""]]]:
+    """Autodiff screens every pruned basis, and the most promising join the kept ones."""
+    kept, noise = jnp.isfinite(model.alpha), model.posterior.noise_variance
+    inputs = jnp.where(rows.weights[:, None] > 0, rows.inputs, 0)
+    if model.centres is None:
+        others = inputs.at[:, model.basis].multiply(~kept)
+    else:
+        everywhere = model._replace(centres=model.centres._replace(vectors=inputs))
+        taken = (inputs[:, None] == model.centres.vectors).all(2) @ kept
+        others = everywhere.design(inputs) * ((rows.weights > 0) & ~taken)
+    design = jnp.column_stack([model.design(inputs) * kept, others])
+    data = _in_few_rows(rvm.prepare(design, *rows[1:], fit_intercept=fit_intercept))
+    variances = jnp.zeros(design.shape[1], noise.dtype).at[: len(kept)].set(1 / model.alpha)
+
+    def slopes(targets: Array) -> Array:
+        """(q² − s)/2 for each pruned basis, (7.100)."""
+        evidence = jax.grad(rvm.log_evidence_of_variances)
+        return evidence(variances, noise, data._replace(targets=targets))[len(kept) :]
+
+    with_targets, without = lax.map(slopes, jnp.stack([data.targets, 0 * data.targets]))
+    promise = jnp.where(without < 0, with_targets / positive_or(-without, 1), -jnp.inf)
+    chosen = jnp.append(jnp.arange(len(kept)), len(kept) + lax.top_k(promise, CHALLENGERS)[1])
+    data = _in_few_rows(rvm.data.restrict(data, chosen))
+    return Variances(variances[chosen], noise), (data, jnp.where(fixed_noise, noise, 0))
+
+
+def rvm_objective(params: Variances, context: tuple[rvm.Data, Array]) -> Float[Array, ""]:
+    """(7.85). A positive number in `context` fixes the noise variance."""
+    data, fixed = context
+    noise = positive_or(fixed, params.noise_variance)
+    return rvm.log_evidence_of_variances(params.prior_variance, noise, data)
