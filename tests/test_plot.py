@@ -56,7 +56,9 @@ def test_dates_stay_dates():
 
 def test_groups_are_ranked_by_score_and_none_is_drawn_twice():
     fits = load(CURVES)
-    ranked = [f"{a}, {b}" for a, b in fits.score(X, Y, GROUPS).dropna().sort_values().index]
+    ranked = [
+        f"site {a}, day {b}" for a, b in fits.score(X, Y, GROUPS).dropna().sort_values().index
+    ]
     axes = plot.groups(fits, X, Y, GROUPS, n=4)
     titles = [[ax.get_title("left").split("\n")[0] for ax in row] for row in axes]
     assert titles == [ranked[:1:-1], [*ranked[:2], ""]]

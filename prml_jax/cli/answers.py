@@ -117,7 +117,8 @@ def impute(task: Task, errors: bool, coverage: float) -> None:
 def transform(task: Task) -> None:
     task.model.require("transform", "transform")
     (X, _, groups), chosen = task.rows_to_extend()
-    latents = task.model.fits.transform(X, groups)
+    fits = task.model.fits
+    latents = fits.transform(X, groups)[:, : int(fits.summary()["components"].max())]
     task.write(chosen, {f"component_{at + 1}": z for at, z in enumerate(latents.T)})
 
 

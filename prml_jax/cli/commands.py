@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from prml_jax.cli import fit_commands
 from prml_jax.cli.flags import File, Matching, ModelPath, OptionalFile, Out, command, epilog
+from prml_jax.cli.messages import printable
 
 
 class FitFirst(TyperGroup):
@@ -134,7 +135,7 @@ def check(
         from prml_jax.cli import answers
 
         report = answers.check(answers.Task.open(model, file, matching, None))
-    print(report)
+    print(*map(printable, str(report).split("\n")), sep="\n")
     raise typer.Exit(0 if report.ok else 1)
 
 

@@ -18,6 +18,7 @@ from prml_jax.cli.messages import label_text, say, some_labels
 from prml_jax.cli.model import Model
 from prml_jax.cli.outputs import require_safe
 from prml_jax.cli.rows import Rows
+from prml_jax.plot.style import group_name
 
 FORMATS = (".png", ".svg", ".pdf")
 OF_THE_MODEL_ALONE = {"loadings": plot.loadings, "variance": plot.explained_variance}
@@ -30,7 +31,10 @@ def draw(
 
     require_safe(out, path, file, suffixes=FORMATS)
     plt.switch_backend("agg")
-    figure = np.ravel(_picture(Model.load(path), file, matching, **choices))[0].figure
+    model = Model.load(path)
+    figure = np.ravel(_picture(model, file, matching, **choices))[0].figure
+    if choices["group"] is not None:
+        figure.suptitle(group_name(_label(model, choices["group"]), model.fits.labels.names))
     out = out or _free_name(path)
     with replacing(out) as stream:
         figure.savefig(stream, format=out.suffix[1:].lower(), dpi=130)
@@ -72,7 +76,7 @@ def _picture(
     table, model = table_rows.read(file, matching.reading), model.matched(matching, True)
     rows, chosen = table_rows.for_model(table, model, matching.allow_unseen)
     rows = _with_times(rows, tables.numbers(table, model.columns.x[:1]).kinds[0])
-    options = {"coverage": coverage, "target": _target(table, model, target)}
+    options: dict[str, Any] = {"coverage": coverage, "target": _target(table, model, target)}
     if kind == "groups":
         return plot.groups(model.fits, *rows, **options)
     members = rows.groups.cat.codes.to_numpy() == model.fits._positions[label]

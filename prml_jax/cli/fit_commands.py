@@ -119,7 +119,10 @@ def mixture(
     training: Training,
     clusters: Annotated[int, Option(help="The number of clusters.")] = 2,
     components: Components = None,
+    standardize: Standardize = False,
+    starts: Annotated[int | None, Option(help="How many random starts to try.")] = None,
     seed: Annotated[int, Option(help="For the random starts.")] = 0,
 ) -> None:
     """A mixture of PPCA models: clusters, each with its own components."""
-    _fit("MixturePPCA", training, n_clusters=clusters, n_components=components, random_state=seed)
+    sizes: dict[str, Any] = {"n_clusters": clusters, "n_components": components, "n_init": starts}
+    _fit("MixturePPCA", training, **sizes, standardize=standardize, random_state=seed)

@@ -37,7 +37,7 @@ def fit(estimator: Any, flags: Training, y: list[str] | None) -> None:
         label, cause = next(iter(fits.failed.items()))
         where = f"no group could be fitted; the first is {label_text(label)}: "
         raise ValueError(where + cause if columns.by else cause)
-    fits.labels = pd.Index(fits.labels.tolist()).set_names(columns.by or [None])
+    fits.labels = pd.Index(fits.labels.tolist()).set_names(columns.by or [""])  # not categorical
     model = Model(fits, columns, bool(columns.by))
     describe(model, sys.stderr)
     if flags.out is None:

@@ -6,14 +6,13 @@ from collections.abc import Hashable, Sequence
 NAMED = 5
 
 
-def printable(text: str) -> str:
-    """One line, on which a table's text cannot send commands to the terminal."""
-    line = " ".join(text.split())
+def printable(line: str) -> str:
+    """With control characters escaped, so that a table's text cannot command the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(" ".join(text.split())), file=sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,6 +1,6 @@
 """A table's rows as a model takes them."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,10 @@ class Rows(NamedTuple):
     y: Any
     groups: pd.Series
 
-    def take(self, chosen: np.ndarray) -> Self:
+    def take(self, chosen: np.ndarray) -> "Rows":
         if chosen.all():
             return self
-        return type(self)(*(None if part is None else part[chosen] for part in self))
+        return Rows(self.X[chosen], None if self.y is None else self.y[chosen], self.groups[chosen])
 
     def complete(self, estimator: Any) -> np.ndarray:
         """Whether each row has all the values that the estimator needs."""
@@ -36,8 +36,8 @@ class Rows(NamedTuple):
 
 
 def read(file: str, reading: Reading) -> Table:
-    options = tables.ReadOptions(**vars(reading) | {"missing": reading.missing or ()})
-    return tables.read_table(file, options)
+    given = {name: value for name, value in vars(reading).items() if value is not None}
+    return tables.read_table(file, tables.ReadOptions(**given))
 
 
 def for_fitting(table: Table, estimator: Any, wanted: Columns) -> tuple[Rows, Columns]:
@@ -86,9 +86,7 @@ def report_gaps(count: int, columns: Columns) -> None:
 
 
 def _groups(codes: np.ndarray, labels: pd.Index) -> pd.Series:
-    return pd.Series(
-        pd.Categorical.from_codes(codes, pd.Index(labels, object, tupleize_cols=False))
-    )
+    return pd.Series(pd.Categorical.from_codes(codes, labels.astype(object)))
 
 
 def _places(table: Table, model: Model, allow_unseen: bool) -> np.ndarray:

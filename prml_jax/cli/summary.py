@@ -21,7 +21,7 @@ def info(path: Path, groups: bool, out: str | None) -> None:
     require_safe(out, path)
     model = Model.load(path)
     if groups:
-        causes = [model.fits.failed.get(label) for label in model.fits.labels]
+        causes = np.array([model.fits.failed.get(label) for label in model.fits.labels], object)
         write_groups(model, _figures(model).assign(cause=causes), out, None)
     else:
         describe(model, sys.stdout)
@@ -52,7 +52,7 @@ def _figures(model: Model) -> pd.DataFrame:
 
 def _headlines(model: Model, figures: pd.DataFrame) -> Iterator[str]:
     fits, columns = model.fits, model.columns
-    yield repr(fits.estimator)
+    yield " ".join(repr(fits.estimator).split())
     roles = {"x" if model.supervised else "columns": columns.x, "y": columns.y, "by": columns.by}
     roles["classes"] = list(map(str, getattr(fits.estimator, "classes_", ())))
     for role, names in roles.items():
@@ -78,9 +78,9 @@ def _failures(model: Model) -> Iterator[str]:
 def _parameters(model: Model) -> pd.DataFrame | None:
     """A row for each column, where the model has something to say of each."""
     fit: Any = model.fits[model.fits.labels[0]]
-    if np.ndim(getattr(fit, "coef_", None)) == 1:
+    if np.ndim(getattr(fit, "coef_", 0)) == 1:
         values = {"coefficient": fit.coef_, "std": fit.coef_std_}
-    elif np.ndim(getattr(fit, "loadings_", None)) == 2:
+    elif np.ndim(getattr(fit, "loadings_", 0)) == 2:
         loadings = fit.loadings_.T[:MOST_COMPONENTS]
         values = {"mean": fit.mean_} | {f"loading_{at + 1}": w for at, w in enumerate(loadings)}
     else:

@@ -57,9 +57,9 @@ def groups(
             else:
                 points = Points.of(model, data.X[rows], targets[rows], (X, y), target)
                 key |= draw_fit(style.prepared(ax), model, points, coverage, target)
-            name = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+            name = style.group_name(label, fits.labels.names)
             title = f"{textwrap.fill(name, 32)}\n{measure} {scores[dataset]:.3f}"
-            ax.set_title(style.literal(title), loc="left", fontsize="medium")
+            ax.set_title(title, loc="left", fontsize="medium")
             ax.set_ylabel(f"{band} of {len(order):,}\n{ax.get_ylabel()}" if rank == 0 else "")
     if key:
         labels = [style.literal(name) for name in key]

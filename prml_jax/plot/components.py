@@ -23,7 +23,7 @@ def latent(model: Any, X: Any, *, color: Any = None, ax: Axes | None = None) -> 
     _attribute(model, "loadings_")
     if hasattr(model, "predict_proba"):
         filled = np.asarray(model.impute(X))
-        centred = filled - filled.mean(0)
+        centred = (filled - filled.mean(0)) / model.scale_
         coordinates = centred @ np.linalg.svd(centred, full_matrices=False).Vh[:2].T
         color = (
             pd.Series(model.predict(X), dtype="category", name="cluster")
@@ -67,23 +67,26 @@ def _scatter(ax: Axes, points: np.ndarray, color: Any) -> None:
         raise ValueError(f"X has {len(points)} rows, but color has {len(values)}")
     # In a sorted table, the last label would hide the others.
     order = np.random.default_rng(0).permutation(len(points))
-    points, values = points[order], values.iloc[order]
+    (x, y), values = points[order].T, values.iloc[order]
     if values.dtype.kind in "iuf":
-        drawn = ax.scatter(*points.T, c=values.to_numpy(float), **dots)
+        drawn = ax.scatter(x, y, c=values.to_numpy(float), **dots)
         bar = ax.figure.colorbar(drawn, ax=ax, label=literal(values.name or ""))
         bar.solids.set_alpha(1)  # type: ignore[union-attr]
         return
     codes, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
     if len(labels) > MOST_CLASSES:
         raise ValueError(f"color has {len(labels):,} labels, but {MOST_CLASSES} is the most")
-    drawn = ax.scatter(*points.T, c=codes, cmap="tab10", vmin=-0.5, vmax=9.5, **dots)
-    handles = drawn.legend_elements(num=None, alpha=1)[0]
+    drawn = ax.scatter(x, y, c=codes, cmap="tab10", vmin=-0.5, vmax=9.5, **dots)
+    handles = drawn.legend_elements(num=list(range(len(labels))), alpha=1)[0]
     style.legend(ax, handles, labels, values.name)
 
 
 def loadings(model: Any, *, ax: Axes | None = None) -> Axes:
     """W as a heat map, with a row for each column of the data. A mixture's are side by side."""
     W = _attribute(model, "loadings_")
+    # Factor analysis is fitted to columns in any units, and the largest would fill the scale.
+    if rescaled := hasattr(model, "uniquenesses_"):
+        W = W / np.sqrt(np.diag(model.get_covariance()))[:, None]
     titles = [str(m + 1) for m in range(W.shape[-1])]
     ax = style.prepared(ax)
     ax.set_xlabel("component" if W.ndim == 2 else "cluster: component")
@@ -94,7 +97,7 @@ def loadings(model: Any, *, ax: Axes | None = None) -> Axes:
     image = ax.imshow(
         W, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
     )
-    ax.figure.colorbar(image, ax=ax, label="loading")
+    ax.figure.colorbar(image, ax=ax, label="standardised loading" if rescaled else "loading")
     names = model._schema.names or range(len(W))
     for axis, labels in ((ax.xaxis, titles), (ax.yaxis, names)):
         step = -(-len(labels) // MOST_NAMES)
@@ -119,7 +122,7 @@ def explained_variance(model: Any, *, ax: Axes | None = None) -> Axes:
     for number, share in zip(numbers, shares if len(shares) <= 10 else (), strict=False):
         inside = share > 0.08  # above a tall bar, the running total is in the way
         place = {"va": "center", "color": "white"} if inside else {"va": "bottom"}
-        ax.text(number, share / 2 if inside else share, f"{share:.1%}", place, ha="center")
+        ax.text(int(number), share / 2 if inside else share, f"{share:.1%}", place, ha="center")
     ax.set(xlabel="component", ylabel="share of the variance", ylim=(0, 1.05))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

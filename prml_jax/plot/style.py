@@ -1,7 +1,7 @@
 """What the pictures share: colours, bare axes, and text that is never read as mathematics."""
 
 import datetime
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import matplotlib.dates
@@ -17,6 +17,14 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def group_name(label: Hashable, names: Sequence[Hashable]) -> str:
+    """Such as "site north, day 3", or the label alone where its columns have no names."""
+    parts = label if isinstance(label, tuple) else (label,)
+    if len(names) == len(parts) and all(names):
+        parts = tuple(f"{name} {part}" for name, part in zip(names, parts, strict=True))
+    return literal(", ".join(map(str, parts)))
+
+
 def prepared(ax: Axes | None) -> Axes:
     ax = ax or plt.subplots(figsize=(7, 4.4), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
@@ -26,7 +34,7 @@ def prepared(ax: Axes | None) -> Axes:
 def dots(count: int) -> dict[str, Any]:
     """Scatter options under which a crowd stays legible, and small as a vector file."""
     size = float(np.clip(400 / max(count, 1) ** 0.5, 2, 14))
-    return {"s": size, "alpha": 0.85 if count < 500 else 0.4, "lw": 0, "rasterized": count > 5000}
+    return {"s": size, "alpha": 0.85 if count < 2000 else 0.5, "lw": 0, "rasterized": count > 5000}
 
 
 def legend(ax: Axes, handles: Iterable, labels: Iterable, title: object = None) -> None:
@@ -63,6 +71,7 @@ def along(ax: Axes, values: np.ndarray, kind: str) -> np.ndarray:
         locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
+        ax.set_xmargin(0.02)  # a tick past the data would put the next day in the corner
         return matplotlib.dates.date2num(np.datetime64(0, "s")) + values / 86400
     if kind == "m":
         ax.xaxis.set_major_formatter(FuncFormatter(_clock))

@@ -194,6 +194,13 @@ def test_clusters(cli):
 
 
 @pytest.mark.slow
+def test_an_automatic_rank_gives_only_the_components_it_chose(cli):
+    write(READINGS)
+    cli("fit ppca table.csv --components auto --out model.npz")
+    assert cli("transform model.npz table.csv").table.columns[-1] == "component_2"
+
+
+@pytest.mark.slow
 def test_factors(cli):
     write(READINGS)
     cli("fit fa table.csv --components 1 --rotation varimax --out model.npz")
