@@ -121,10 +121,11 @@ class DensityEstimator(Estimator):
                 filled = ~np.isnan(X).all(2) if gappy.any() else True
                 ranks[(weights * filled).sum(1) <= 2] = 1
             for places, start in job.alike(datasets, gappy.astype(int)):
-                own = (X, weights) if len(places) == len(X) else select((X, weights), places)
-                tables = Tables(*own, ranks[places], start and _recentred(start, shift[places]))
-                for some, fits in self._solve(job.placement, tables, width, not gappy[places[0]]):
-                    yield datasets[places[some]], Outcome(*fits, Shift(shift[places[some]]))
+                tables, complete = Tables(X, weights, ranks, None), not gappy[places[0]]
+                tables = tables if len(places) == len(X) else select(tables, places)
+                tables = tables._replace(start=start and _recentred(start, shift[places]))
+                for some, (model, info) in self._solve(job.placement, tables, width, complete):
+                    yield datasets[places[some]], Outcome(model, info, Shift(shift[places[some]]))
 
         lengths = table_lengths(job.data, width)
         return job.run(work, lengths, lambda length: self._footprint(length, D, width))

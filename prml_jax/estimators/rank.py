@@ -83,7 +83,7 @@ def cross_validate_rank(
 
     shape = (len(data), len(tried), n_folds)
     lengths = table_lengths(data, width).repeat(len(tried) * n_folds)
-    folds = cell_folds(lengths.max(), D, n_folds, generator(random_state).integers(2**31))
+    folds = cell_folds(lengths.max(), D, n_folds, int(generator(random_state).integers(2**31)))
     options = {"width": width, "standardized": bool(standardize)}
 
     def footprint(length: int) -> int:
@@ -101,11 +101,9 @@ def cross_validate_rank(
         results = job.run(work, lengths, footprint)
     columns = (results.column(lambda fold, at=at: fold[at]) for at in range(len(HeldOut._fields)))  # type: ignore[misc]
     table = pd.DataFrame(_figures(*(column.reshape(shape) for column in columns)))
-    table.index = pd.Index(np.tile(tried, len(data)), name="rank")
-    if data.layout == "single":
-        return table
-    labels = data.labels.repeat(len(tried)).to_frame(name=data.labels.names)
-    return table.set_index(pd.MultiIndex.from_frame(labels)).set_index(table.index, append=True)
+    levels = [] if data.layout == "single" else range(data.labels.nlevels)
+    labels = [data.labels.get_level_values(level).repeat(len(tried)) for level in levels]
+    return table.set_index([*labels, pd.Index(np.tile(tried, len(data)), name="rank")])
 
 
 def _figures(

@@ -32,7 +32,7 @@ def _squared_lengths(W: Float[Array, "D M"]) -> Float[Array, " M"]:
     return (W**2).sum(0) + epsilon(W) ** 2
 
 
-def precisions(W: Float[Array, "D M"], strength: ArrayLike) -> Float[Array, " M"]:
+def precisions(W: Float[Array, "D M"], strength: Array) -> Float[Array, " M"]:
     """αᵢ = D / wᵢᵀwᵢ, (12.62), with `strength` for D.
 
     A strength of D + 2a is the mode under a hyperprior ∝ αᵃ.
@@ -40,13 +40,13 @@ def precisions(W: Float[Array, "D M"], strength: ArrayLike) -> Float[Array, " M"
     return strength / _squared_lengths(W)
 
 
-def log_prior(W: Float[Array, "D M"], strength: ArrayLike) -> Float[Array, ""]:
+def log_prior(W: Float[Array, "D M"], strength: Array) -> Float[Array, ""]:
     """ln p(W | α), (12.60), at the best α, up to a constant."""
     return -strength / 2 * jnp.log(_squared_lengths(W)).sum()
 
 
 @full_precision
-def align(W: Float[Array, "D M"], n_rows: Array, strength: ArrayLike) -> Float[Array, "D M"]:
+def align(W: Float[Array, "D M"], n_rows: Array, strength: Array) -> Float[Array, "D M"]:
     """What the prior adds to `expand`: it favours orthogonal columns, and shorter ones."""
     turn = jnp.linalg.eigh(W.T @ W)[1][:, ::-1]
     # Columns keep their signs from step to step, or extrapolation would be lost.
@@ -103,6 +103,7 @@ def choose_rank(
 
 
 @functools.partial(jax.jit, static_argnames=("max_components", "solver"))
+@full_precision
 def fit_rank(
     data: Data,
     max_components: int,

@@ -97,7 +97,7 @@ def fit(
     A Heywood case, in which some ψ ends at `least_uniqueness`, has the status NOISE_AT_FLOOR.
     """
     require_rank(data, n_components)
-    D, M = len(data.centred), n_components if rank is None else rank
+    D, M = len(data.centred), jnp.asarray(n_components if rank is None else rank)
     data, status = admit(data, M)
     sample_mean, floor = data.sample_mean, least_uniqueness(data.centred)
     data, unit = standardize(data.at_origin())

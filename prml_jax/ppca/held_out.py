@@ -12,7 +12,7 @@ from prml_jax.ppca import tables
 class HeldOut(NamedTuple):
     """Weighted sums over the hidden cells, and the status of the fit to the others."""
 
-    count: Float[Array, ""]
+    n_cells: Float[Array, ""]
     log_density: Float[Array, ""]
     squared_error: Float[Array, ""]
     status: Int[Array, ""]
@@ -40,5 +40,5 @@ def score_fold(
     (joint,), (given,) = (tables.log_densities(model, x, complete=False) for x in (X, shown))
     errors = jnp.where(hidden, (tables.imputations(model, shown)[0] - X) / model.scale, 0)
     terms = hidden.sum(1, dtype=X.dtype), joint - given, (errors**2).sum(1)
-    count, log_density, squared_error = jnp.stack(terms) @ weights
-    return HeldOut(count, log_density, squared_error, info.status)
+    n_cells, log_density, squared_error = jnp.stack(terms) @ weights
+    return HeldOut(n_cells, log_density, squared_error, info.status)

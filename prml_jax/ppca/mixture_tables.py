@@ -6,6 +6,7 @@ import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info
+from prml_jax.numerics import full_precision
 from prml_jax.ppca import mixture
 from prml_jax.ppca.clustering import fit_mixture
 from prml_jax.ppca.data import Params
@@ -27,6 +28,7 @@ class ScaledMixture(NamedTuple):
         return Mixture(self.weights, self.params)
 
 
+@full_precision
 def fit_table(
     X: Float[Array, "N D"],
     weights: Float[Array, " N"],

@@ -34,7 +34,7 @@ def varimax(L: Float[Array, "D M"]) -> Float[Array, "M M"]:
     """The orthogonal T that maximises the `simplicity` of LT, with L's rows at unit length."""
     D, M = L.shape
     identity = jnp.eye(M, dtype=L.dtype)
-    pairs = np.transpose(np.triu_indices(M, 1)).astype(np.int32)
+    pairs = jnp.asarray(np.transpose(np.triu_indices(M, 1)), jnp.int32)
     used = (L != 0).any(0)
 
     def turn(columns: Array, pair: Int[Array, " 2"]) -> tuple[Array, Array]:

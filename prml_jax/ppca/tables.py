@@ -65,6 +65,7 @@ def _warm_start(earlier: ScaledModel, data: Data, scale: Array, rank: Int[Array,
     return jax.tree.map(lambda a, b: jnp.where(better, a, b), warm, cold)
 
 
+@full_precision
 def fit_table(
     X: Float[Array, "N D"],
     weights: Float[Array, " N"],
@@ -85,6 +86,7 @@ def fit_table(
     return ScaledModel.of(params, scale, rank, data), unscaled(info, data, scale)
 
 
+@full_precision
 def fit_table_and_rank(
     X: Float[Array, "N D"],
     weights: Float[Array, " N"],
@@ -102,6 +104,7 @@ def fit_table_and_rank(
     return ScaledModel.of(params, scale, rank, data), unscaled(info, data, scale)
 
 
+@full_precision
 def fit_factors(
     X: Float[Array, "N D"],
     weights: Float[Array, " N"],

@@ -204,3 +204,43 @@ def posterior_variance_left_out_of_9_67(right, old, stats, data):
 @slip("rvm.m_step")
 def gammas_left_out_of_9_68(right, old, stats, data):
     return {"beta": data.n_rows / ((data.targets - data.design @ stats.mean) ** 2).sum()}
+
+
+@slip("ppca.bayesian.precisions")
+def m_for_d_in_12_62(right, W):
+    return {"alpha": W.shape[1] / (W**2).sum(0)}
+
+
+@slip("ppca.m_step, with a prior")
+def penalty_counted_as_residual_after_12_63(right, stats, data, ridge, alpha):
+    penalty = (right.loadings**2 @ ridge).sum() / (data.observed @ data.weights).sum()
+    return {"noise_variance": right.noise_variance + penalty}
+
+
+@slip("ppca.factors.condition")
+def psi_for_its_inverse_in_12_68(right, params, data):
+    _, W, psi = params
+    inner = np.einsum("di,dn,dj->nij", W, data.observed * psi[:, None], W)
+    return {"covariance": np.linalg.inv(np.eye(W.shape[1]) + inner)}
+
+
+@slip("ppca.factors.m_step")
+def every_row_counted_despite_gaps_in_12_70(right, old, stats, data):
+    share = data.observed @ data.weights / data.weights.sum()
+    return {"noise_variance": right.noise_variance * share}
+
+
+@slip("ppca.rotation.best_angle")
+def quartimax_for_varimax(right, x, y):
+    return {"angle": np.angle(((x + 1j * y) ** 4).sum()) / 4}
+
+
+@slip("ppca.mixture.condition")
+def weights_left_out_of_9_13(right, model, data):
+    odds = right.responsibilities / model.weights[:, None]
+    return {"responsibilities": odds / odds.sum(0)}
+
+
+@slip("ppca.mixture.m_step")
+def row_weights_left_out_of_9_22(right, stats, data):
+    return {"weights": stats.responsibilities.mean(1)}

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from prml_jax.check.programs import _HASTY
+
 
 @pytest.fixture
 def rng():
@@ -37,3 +39,9 @@ def table(rng):
 @pytest.fixture
 def gappy(table, rng):
     return np.where(rng.random(table.shape) < 0.2, np.nan, table)
+
+
+@pytest.fixture
+def hasty_programs(monkeypatch):
+    """Compile without optimising, which takes a quarter of the time."""
+    monkeypatch.setattr("prml_jax.batch.programs.CPU_OPTIONS", _HASTY)

@@ -44,20 +44,20 @@ def _rows(random: np.random.Generator, complete: bool = False) -> tuple[Params, 
     return Params._make(params), X
 
 
-def _data(random: np.random.Generator, complete: bool = False) -> tuple[Params, Data]:
+def random_data(random: np.random.Generator, complete: bool = False) -> tuple[Params, Data]:
     params, X = _rows(random, complete)
     return params, _prepare(X, random.uniform(0.5, 2, N), complete=complete)
 
 
-def _after_e_step(random: np.random.Generator, complete: bool = False) -> tuple[Any, ...]:
-    old, data = _data(random, complete)
+def after_e_step(random: np.random.Generator, complete: bool = False) -> tuple[Any, ...]:
+    old, data = random_data(random, complete)
     return old, _e_step(old, data), data
 
 
-_complete_data = functools.partial(_data, complete=True)
+_complete_data = functools.partial(random_data, complete=True)
 
 
-def _table(data: Data) -> Array:
+def table_of(data: Data) -> Array:
     X = data.centred.T + data.sample_mean
     return X if data.observed is None else jnp.where(data.observed.T > 0, X, jnp.nan)
 
@@ -70,27 +70,29 @@ def _log_joint(z: Array, x: Array, params: Params) -> Array:
     return log_normal(z, 0, 1).sum() + jnp.where(gap, 0, terms).sum()
 
 
-def _conditioned(params: Params, X: Array) -> Conditioned:
+def conditioned_rows(params: Params, X: Array) -> Conditioned:
     latent, log_density = lax.map(lambda x: normalise(lambda z: _log_joint(z, x, params), M), X)
     return Conditioned(latent.mean, latent.covariance, log_density)
 
 
 def _stats(params: Params, data: Data) -> Stats:
-    X = _table(data)
-    mean, covariance, _ = _conditioned(params, X)
+    X = table_of(data)
+    mean, covariance, _ = conditioned_rows(params, X)
     shared = data.observed is None
     return Stats(mean.T, (covariance[:1] if shared else covariance).T)
 
 
 def _log_likelihood(params: Params, data: Data) -> Array:
-    return data.weights @ _conditioned(params, _table(data)).log_density
+    return data.weights @ conditioned_rows(params, table_of(data)).log_density
 
 
-def _expected_log_likelihood(params: Params, stats: Stats, data: Data) -> Array:
+def mean_log_joint(params: Params, stats: Stats, data: Data) -> Array:
     def of_row(x: Array, latent: Gaussian) -> Array:
         return expectation(lambda z: _log_joint(z, x, params), latent)
 
-    return data.weights @ jax.vmap(of_row)(_table(data), Gaussian(stats.mean.T, stats.covariance.T))
+    return data.weights @ jax.vmap(of_row)(
+        table_of(data), Gaussian(stats.mean.T, stats.covariance.T)
+    )
 
 
 def _covariance(params: Params, _: Array) -> Array:
@@ -155,7 +157,7 @@ ENTRIES = (
             *ppca.latent_posterior(params, X), ppca.log_density(params, X)
         ),
         _rows,
-        Equals("the joint's conditional", _conditioned),
+        Equals("the joint's conditional", conditioned_rows),
     ),
     Entry(
         "ppca.impute",
@@ -168,7 +170,7 @@ ENTRIES = (
         "ppca.log_likelihood",
         "(12.43)",
         ppca.log_likelihood,
-        _data,
+        random_data,
         Equals("the joint's integral", _log_likelihood),
     ),
     Entry(
@@ -189,8 +191,8 @@ ENTRIES = (
         "ppca.expected_log_likelihood",
         "(12.53)",
         ppca.expected_log_likelihood,
-        _after_e_step,
-        Equals("the log joint's mean", _expected_log_likelihood),
+        after_e_step,
+        Equals("the log joint's mean", mean_log_joint),
     ),
     Entry(
         "ppca.e_step",
@@ -203,28 +205,28 @@ ENTRIES = (
         "ppca.e_step, with gaps",
         "(12.54)-(12.55)",
         ppca.e_step,
-        _data,
+        random_data,
         Equals("the joint's conditional", _stats),
     ),
     Entry(
         "ppca.m_step",
         "(12.56)-(12.57)",
         lambda old, stats, data: ppca.m_step(stats, data),
-        functools.partial(_after_e_step, complete=True),
+        functools.partial(after_e_step, complete=True),
         _M_STEP,
     ),
     Entry(
         "ppca.m_step, with gaps",
         "(12.56)-(12.57)",
         lambda old, stats, data: ppca.m_step(stats, data),
-        _after_e_step,
+        after_e_step,
         _M_STEP,
     ),
     Entry(
         "ppca.expand",
         "(12.31), expanded",
         ppca.expand,
-        _after_e_step,
+        after_e_step,
         Maximises("the latents' log prior", _expanded_prior),
     ),
 )
