@@ -98,7 +98,9 @@ def check_fit(
     for target in range(T):
         labels = [(key, target) if estimator._schema.target_shape else key for key in data.labels]
         chosen = query.chosen * T + target
-        for dataset in np.flatnonzero((query.chosen < 0) | (statuses[chosen] == Status.NOISE_AT_FLOOR)):
+        for dataset in np.flatnonzero(
+            (query.chosen < 0) | (statuses[chosen] == Status.NOISE_AT_FLOOR)
+        ):
             failed = query.chosen[dataset] < 0
             skipped[labels[dataset]] = "the fit failed" if failed else "the noise is at its floor"
             chosen[dataset] = -1
@@ -144,6 +146,13 @@ def _judge(
                 if outcome.info.objective.dtype == np.float32:
                     allowed += FLOAT32_GAP_A_ROW * weights.sum(1)
                 options = {"gap": allowed if gap is None else gap, "witness": witness}
-                yield piece[places], check_maxima(
-                    certificate.objective, params, context, constraints=certificate.constraints, **options
+                yield (
+                    piece[places],
+                    check_maxima(
+                        certificate.objective,
+                        params,
+                        context,
+                        constraints=certificate.constraints,
+                        **options,
+                    ),
                 )

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from prml_jax.linalg import inverse_root
 from prml_jax.numerics import full_precision
+from prml_jax.rvm import ridge
 from prml_jax.rvm.data import Data, Params
 
 
@@ -34,24 +34,15 @@ class Posterior(NamedTuple):
         return self.target_mean - (self.design_mean * self.mean).sum(-1)
 
 
-def covariance_root(
-    gram: Float[Array, "M M"], prior_deviation: Float[Array, " M"]
-) -> tuple[Float[Array, "M M"], Float[Array, ""]]:
-    """R with RᵀR = (A + gram)⁻¹ for A = diag(prior_deviation)⁻², and ln|I + A⁻¹gram|.
-
-    A pruned basis has deviation zero, and gets a column of zeros.
-    """
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
-    root, log_det = inverse_root(identity + prior_deviation[:, None] * gram * prior_deviation)
-    return root * prior_deviation, log_det
-
-
 @full_precision
 def posterior(params: Params, data: Data) -> Posterior:
     """m = βΣΦᵀt, (7.82), and Σ = (A + βΦᵀΦ)⁻¹, (7.83). Their normaliser is (7.85)."""
     Phi, t, (alpha, beta) = data.design, data.targets, params
-    root, log_det = covariance_root(beta * (Phi.T @ Phi), lax.rsqrt(alpha))
-    mean = (root @ (beta * (t @ Phi))) @ root
+    if ridge.can_square(t):
+        solved = ridge.from_products(beta * (Phi.T @ Phi), beta * (t @ Phi), lax.rsqrt(alpha))
+    else:
+        solved = ridge.from_rows(jnp.sqrt(beta) * Phi, jnp.sqrt(beta) * t, lax.rsqrt(alpha))
+    root, mean, log_det = solved
     misfit = beta * ((t - Phi @ mean) ** 2).sum() + jnp.where(jnp.isinf(alpha), 0, alpha) @ mean**2
     evidence = -0.5 * (data.n_rows * jnp.log(2 * jnp.pi / beta) + log_det + misfit)
     return Posterior(

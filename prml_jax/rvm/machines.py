@@ -72,7 +72,9 @@ def fit_kernel(
     metric, pool = Kernel("laplacian" if kernel.name == "laplacian" else "rbf", scale), None
     if n_candidates < len(inputs):
         pool = spread_out(inputs, used, metric, mean, n_candidates)
-    offered, weights = (inputs, rows.weights) if pool is None else (inputs[pool], rows.weights[pool])
+    offered, weights = (
+        (inputs, rows.weights) if pool is None else (inputs[pool], rows.weights[pool])
+    )
 
     gamma, ladder, start = kernel.gamma * jnp.where(width.relative, scale, 1), width.ladder, None
     if earlier is not None and earlier.centres is not None:

@@ -12,8 +12,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.numerics import epsilon, noise_floor, positive_or
+from prml_jax.rvm import ridge
 from prml_jax.rvm.data import Data, Params, kept_first
-from prml_jax.rvm.inference import covariance_root
 
 
 class Problem(NamedTuple):
@@ -31,8 +31,13 @@ class Problem(NamedTuple):
 
     @property
     def max_ratio(self) -> float:
-        """A larger v would let rounding make A + ΦᵀΦ indefinite."""
-        return 1 / (256 * epsilon(self.n_rows))
+        """A larger v would let rounding swamp the prior's part in A + ΦᵀΦ, or in its root."""
+        eps = epsilon(self.n_rows)
+        return 1 / (256 * eps) if self.can_square else 1 / (48 * eps) ** 2
+
+    @property
+    def can_square(self) -> bool:
+        return ridge.can_square(self.n_rows)
 
     def gram_rows(self, index: Int[Array, "*K"]) -> Float[Array, "*K M"]:
         return self.bases[index] @ self.bases.T if self.gram is None else self.gram[index]
@@ -47,7 +52,7 @@ class Problem(NamedTuple):
         return self._replace(
             bases=self.bases[index],
             basis_norms=self.basis_norms[index],
-            gram=self.gram_among(index),
+            gram=self.gram_among(index) if self.can_square else None,
             projections=self.projections[index],
         )
 
@@ -100,7 +105,7 @@ def normalise(data: Data, noise_variance: ArrayLike | None, n_slots: int | None 
     bases, targets = bases * (1 / basis_norms)[:, None], targets / target_norm
     # A fit reads some dozens of Gram rows for each slot; more bases than that are not worth it.
     worthwhile = min(2 * len(targets), 24 * (n_slots or len(bases)))
-    gram = bases @ bases.T if len(bases) <= worthwhile else None
+    gram = bases @ bases.T if len(bases) <= worthwhile and ridge.can_square(bases) else None
 
     fixed = jnp.asarray(jnp.nan if noise_variance is None else noise_variance, targets.dtype)
     least = jnp.fmax(fixed / target_norm**2, noise_floor(1 / data.n_rows))
@@ -112,8 +117,14 @@ def normalise(data: Data, noise_variance: ArrayLike | None, n_slots: int | None 
 
 def solve(problem: Problem, slots: Slots, *, best_noise: bool) -> Solution:
     """Factorise afresh, at the noise in `slots` or at the best for their ratios."""
-    root, log_det = covariance_root(problem.gram_among(slots.basis), jnp.sqrt(slots.ratio))
-    mean = (root @ problem.projections[slots.basis]) @ root
+    basis, deviation = slots.basis, jnp.sqrt(slots.ratio)
+    if problem.can_square:
+        solved = ridge.from_products(
+            problem.gram_among(basis), problem.projections[basis], deviation
+        )
+    else:
+        solved = ridge.from_rows(problem.bases[basis].T, problem.targets, deviation)
+    root, mean, log_det = solved
     # From the residual itself: tᵀt less the part explained would cancel on a close fit.
     residual = problem.targets - mean @ problem.bases[slots.basis]
     misfit = residual @ residual + slots.precision @ mean**2

@@ -52,7 +52,9 @@ class _State(NamedTuple):
 def _resolution(problem: Problem, solution: Solution) -> Float[Array, ""]:
     """The change in evidence that rounding alone could cause."""
     size = (solution.root**2).sum() + (solution.mean**2).sum() / solution.slots.noise
-    return 4 * epsilon(size) * (size + problem.n_rows)
+    return (
+        4 * epsilon(size) * ((size if problem.can_square else jnp.sqrt(size) / 8) + problem.n_rows)
+    )
 
 
 def _first_acceptable(

@@ -63,6 +63,18 @@ def _duplicates(gram_rows: Float[Array, "*K M"]) -> Bool[Array, "*K M"]:
     return jnp.abs(gram_rows) > 1 - 64 * epsilon(gram_rows)
 
 
+def _from_residuals(
+    problem: Problem, solution: Solution, P: Float[Array, "K M"]
+) -> tuple[Float[Array, "K M"], Float[Array, " M"], Float[Array, " M"]]:
+    """P refined, Q and S, from what the active bases leave of each basis. Nothing cancels."""
+    (basis, _, _), root, mean, *_ = solution
+    active, a = problem.bases[basis], solution.slots.precision[:, None]
+    P += root.T @ (root @ (active @ (problem.bases - P.T @ active).T - a * P))
+    left = problem.bases - P.T @ active
+    Q = left @ (problem.targets - mean @ active) + mean @ (a * P)
+    return P, Q, (left**2).sum(1) + (a * P**2).sum(0)
+
+
 def build(problem: Problem, solution: Solution) -> Tableau:
     """The tableau of a fresh factorisation."""
     slots, root, mean, misfit, _ = solution
@@ -73,6 +85,9 @@ def build(problem: Problem, solution: Solution) -> Tableau:
     table = jnp.where(active, root.T, 0) @ jnp.concatenate([-root, whitened], axis=1)
     Q = problem.projections - mean @ rows
     S = 1 - (whitened**2).sum(0)
+    if not problem.can_square:
+        P, Q, S = _from_residuals(problem, solution, table[:, len(mean) :])
+        table = table.at[:, len(mean) :].set(P)
     holds = _duplicates(rows) & active
     slot = jnp.arange(len(mean), dtype=jnp.int32)
     return Tableau(
@@ -122,7 +137,15 @@ def plan(problem: Problem, tableau: Tableau, move: Move) -> Sweep:
     explained = table[:, n_slots + j] + change * leaving[n_slots + j] * leaving[:n_slots]
     explained = jnp.where(is_slot, -1, explained)
     index = jnp.where(is_slot & move.enters, j, slots.basis)
-    products = -explained @ problem.gram_rows(index)
+    if problem.can_square:
+        products = -explained @ problem.gram_rows(index)
+    else:
+        products = problem.bases @ (-explained @ problem.bases[index])
+        # What the other slots should leave unexplained is known, so the error there is undone.
+        defect = jnp.where(is_slot, 0, products[index] - slots.precision * explained)
+        products -= (
+            defect @ table[:, n_slots:] + change * (defect @ leaving[:n_slots]) * leaving[n_slots:]
+        )
     s = sparsity[n_slots + j] + change * leaving[n_slots + j] ** 2
     q = quality[n_slots + j] + change * leaving[n_slots + j] * quality[k]
     weight = jnp.where(move.enters, -move.ratio / (1 + move.ratio * s), 0)
