@@ -5,8 +5,9 @@ from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
+
+from prml_jax.regroup import while_loop
 
 State = TypeVar("State")
 
@@ -77,4 +78,4 @@ def iterate(
         return state, Info(status, n_iter, objective, record)
 
     start = Info(status, jnp.int32(0), objective, jnp.full(history, jnp.nan, objective.dtype))
-    return lax.while_loop(lambda carry: carry[1].status == Status.RUNNING, advance, (state, start))
+    return while_loop(lambda carry: carry[1].status == Status.RUNNING, advance, (state, start))

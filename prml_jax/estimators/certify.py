@@ -84,7 +84,7 @@ def check_fit(
     if isinstance(model, Fits):
         estimator, (query, data) = model.estimator, model._query(X, groups, cells=False)
     elif isinstance(model, Estimator) and groups is None:
-        estimator, (query, data) = model, model._query(X, cells=False)
+        estimator, (query, data) = model, Estimator._query(model, X, cells=False)
     else:
         raise ValueError("model must be a fitted estimator or, to take groups, fit_many's result")
     data = estimator._labelled(data, y, sample_weight)
@@ -145,7 +145,10 @@ def _judge(
                 allowed = GAP_IN_TOLERANCES * estimator._fitted_settings["tol"] + 1e-6
                 if outcome.info.objective.dtype == np.float32:
                     allowed += FLOAT32_GAP_A_ROW * weights.sum(1)
-                options = {"gap": allowed if gap is None else gap, "witness": witness}
+                options: dict[str, Any] = {
+                    "gap": allowed if gap is None else gap,
+                    "witness": witness,
+                }
                 yield (
                     piece[places],
                     check_maxima(
