@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from prml_jax.estimators.certify import check_fit
     from prml_jax.estimators.factor_analysis import FactorAnalysis
     from prml_jax.estimators.fits import Fits
-    from prml_jax.estimators.many import fit_many
     from prml_jax.estimators.mixture import MixturePPCA
     from prml_jax.estimators.outcomes import NoiseWarning
     from prml_jax.estimators.ppca import PPCA
     from prml_jax.estimators.rank import cross_validate_rank
     from prml_jax.estimators.rvc import RVC
     from prml_jax.estimators.rvr import RVR
+    from prml_jax.many import fit_many
     from prml_jax.storage import load, save
 
 __all__ = [
@@ -51,7 +51,7 @@ _HOMES = {
     "check_em_step": "check",
     "check_maxima": "check",
     "check_maximum": "check",
-    "fit_many": "estimators.many",
+    "fit_many": "many",
     "RVC": "estimators.rvc",
     "FactorAnalysis": "estimators.factor_analysis",
     "MixturePPCA": "estimators.mixture",

@@ -74,11 +74,12 @@ def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -
 
 def progress_bar(total: int | None, shown: bool) -> tqdm:
     """A bar on stderr that appears only once the work has proved long."""
-    return tqdm(
-        total=total,
-        unit=" fits",
-        disable=not shown,
-        delay=QUIET_SECONDS,
-        leave=False,
-        mininterval=0.2 if sys.stderr.isatty() else QUIET_SECONDS,
-    )
+    if sys.stderr.isatty():
+        style: dict = {"leave": False}
+    else:
+        style = {
+            "mininterval": QUIET_SECONDS,
+            "bar_format": "{n_fmt}/{total_fmt} fits after {elapsed}\n",
+            "leave": False,
+        }
+    return tqdm(total=total, unit=" fits", disable=not shown, delay=QUIET_SECONDS, **style)

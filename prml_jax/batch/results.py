@@ -51,6 +51,16 @@ class Results:
             block[datasets], position[datasets] = number, np.arange(len(datasets))
         return cls(list(blocks), block, position)
 
+    @classmethod
+    def chain(cls, runs: list["Results"]) -> "Results":
+        """The results of consecutive runs of datasets."""
+        firsts = np.cumsum([0, *(len(run.blocks) for run in runs)])
+        return cls(
+            [block for run in runs for block in run.blocks],
+            np.concatenate([run.block + first for run, first in zip(runs, firsts, strict=False)]),
+            np.concatenate([run.position for run in runs]),
+        )
+
     def __len__(self) -> int:
         return len(self.block)
 

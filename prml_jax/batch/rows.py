@@ -1,7 +1,9 @@
 """Applying each dataset's result to its rows."""
 
+import contextlib
+import mmap
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ from prml_jax.batch.results import Results
 TILE_LENGTHS = (32, 256, 2048)
 LARGEST_TILE = 2**21  # floats
 TILE_OVERHEAD = 24  # in rows
+LARGE_MAP = 2**27  # bytes
 
 
 class Query(NamedTuple):
@@ -76,4 +79,16 @@ def take_rows(
             return table[rows].astype(placement.dtype)
     # `take` is the faster, but would first copy a whole table that is not contiguous.
     taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
+    release_pages(table)
     return taken.astype(np.float64, copy=False)
+
+
+def release_pages(*arrays: Any) -> None:
+    """Hand back what has been read of large memory maps, which would count as memory in use."""
+    for array in arrays:
+        while isinstance(getattr(array, "base", None), np.ndarray):
+            array = array.base
+        # A copy-on-write map keeps the user's changes in those pages.
+        if isinstance(array, np.memmap) and array.mode != "c" and array.nbytes > LARGE_MAP:
+            with contextlib.suppress(AttributeError):  # Windows has no madvise
+                array.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]

@@ -16,8 +16,8 @@ from prml_jax.cli.outputs import require_safe
 from prml_jax.cli.rows import Rows
 from prml_jax.cli.summary import describe
 from prml_jax.estimators.fits import Fits
-from prml_jax.estimators.many import fit_many
 from prml_jax.estimators.parameters import require_all
+from prml_jax.many import fit_many
 
 
 def fit(estimator: Any, flags: Training, y: list[str] | None) -> None:

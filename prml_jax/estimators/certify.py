@@ -81,10 +81,12 @@ def check_fit(
     `gap` nats left to gain nearby (by default, 1,000 times its `tol`) and no upward curvature.
     `witness` also has L-BFGS climb from nearby, which is much slower.
     """
+    estimator: Estimator
     if isinstance(model, Fits):
         estimator, (query, data) = model.estimator, model._query(X, groups, cells=False)
     elif isinstance(model, Estimator) and groups is None:
-        estimator, (query, data) = model, Estimator._query(model, X, cells=False)
+        estimator = model
+        query, data = estimator._query(X, cells=False)
     else:
         raise ValueError("model must be a fitted estimator or, to take groups, fit_many's result")
     data = estimator._labelled(data, y, sample_weight)

@@ -28,6 +28,7 @@ class Datasets:
     widths: Int[np.ndarray, " B"]  # columns in each dataset; only kernel matrices differ
     y: np.ndarray | None = None
     weights: Float[np.ndarray, " rows"] | None = None
+    source_rows: Int[np.ndarray, " rows"] | None = None  # for a part of a larger table
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -39,7 +40,9 @@ class Datasets:
     def row_numbers(self, dataset: int) -> Int[np.ndarray, " N"]:
         """The numbers by which the user knows a dataset's rows."""
         rows = self.ragged.rows_of(dataset)
-        return rows if self.layout == "long" else np.arange(len(rows))
+        if self.layout != "long":
+            return np.arange(len(rows))
+        return rows if self.source_rows is None else self.source_rows[rows]
 
     def restore(self, values: np.ndarray) -> Any:
         """One value for each row, in the user's layout."""
@@ -128,7 +131,7 @@ def _as_columns(values: Any, name: str) -> np.ndarray:
     return table[:, None] if table.ndim == 1 else table
 
 
-def _from_pieces(layout: Layout, pieces: list, labels: pd.Index, square: bool) -> Datasets:
+def from_pieces(layout: Layout, pieces: list, labels: pd.Index, square: bool) -> Datasets:
     if not pieces:
         raise ValueError("X holds no datasets")
     tables = [_as_columns(x, f"dataset {key!r}") for key, x in zip(labels, pieces, strict=True)]
@@ -157,9 +160,9 @@ def many_datasets(X: Any, groups: Any, *, square: bool = False) -> Datasets:
         return _of_equal_width("long", table, Ragged.grouped(codes, len(labels)), labels, X)
     if isinstance(X, Mapping):
         labels = pd.Index(list(X), dtype=object, tupleize_cols=False)
-        return _from_pieces("mapping", list(X.values()), labels, square)
+        return from_pieces("mapping", list(X.values()), labels, square)
     if isinstance(X, list | tuple):
-        return _from_pieces("list", list(X), pd.RangeIndex(len(X)), square)
+        return from_pieces("list", list(X), pd.RangeIndex(len(X)), square)
     stack = numeric(X, "X")
     if stack.ndim != 3:
         raise ValueError(

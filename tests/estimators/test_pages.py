@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from sklearn.exceptions import FitFailedWarning
+
+from prml_jax import PPCA, RVR, fit_many
+from prml_jax.batch import rows
+from prml_jax.estimators import pages
+
+
+@pytest.fixture(autouse=True)
+def short_pages(monkeypatch):
+    monkeypatch.setattr(pages, "MOST_DATASETS", 4)
+
+
+@pytest.fixture
+def stack(rng):
+    return rng.normal(size=(10, 30, 6))
+
+
+def objectives(fits):
+    return fits.summary()["objective"].to_numpy()
+
+
+def test_an_iterator_equals_a_stack_even_if_it_reuses_a_buffer(stack):
+    stack[6, :, 1] = np.nan
+    buffer = np.empty((30, 6))
+    with pytest.warns(FitFailedWarning, match="1 of 10"):
+        streamed = fit_many(PPCA(), (np.copyto(buffer, table) or buffer for table in stack))
+    with pytest.warns(FitFailedWarning):
+        whole = fit_many(PPCA(), stack)
+    assert streamed.failed == whole.failed
+    np.testing.assert_array_equal(streamed.transform(stack), whole.transform(stack))
+
+
+def test_an_iterator_takes_targets_in_pairs_or_beside_it(rng):
+    x, y = rng.normal(size=(6, 30, 1)), rng.normal(size=(6, 30))
+    weights = rng.integers(1, 3, (6, 30))
+    expected = objectives(fit_many(RVR(), x, y, sample_weight=weights))
+    in_tuples = fit_many(RVR(), zip(x, y, weights, strict=True))
+    beside = fit_many(RVR(), iter(x), iter(y), sample_weight=iter(weights))
+    np.testing.assert_array_equal([objectives(in_tuples), objectives(beside)], [expected] * 2)
+    with pytest.raises(ValueError, match="shorter"):
+        fit_many(RVR(), iter(x), iter(y[1:]))
+
+
+def test_a_later_page_with_other_columns_is_refused(stack):
+    with pytest.raises(ValueError, match="dataset 4 has"):
+        fit_many(PPCA(), iter([*stack[:4], stack[4, :, :5]]))
+
+
+@pytest.mark.parametrize("mode", ["r", "r+", "c"])
+def test_a_memory_map_fits_and_keeps_its_changes(stack, tmp_path, monkeypatch, mode):
+    monkeypatch.setattr(rows, "LARGE_MAP", 0)
+    np.save(tmp_path / "stack.npy", stack)
+    mapped = np.load(tmp_path / "stack.npy", mmap_mode=mode)
+    if mode != "r":
+        stack[3, 0] = mapped[3, 0] = 9
+    expected = objectives(fit_many(PPCA(), stack))
+    np.testing.assert_array_equal(objectives(fit_many(PPCA(), mapped)), expected)
+    np.testing.assert_array_equal(mapped, stack)
+
+
+def test_a_run_resumes_from_its_checkpoint_and_other_runs_do_not(stack, tmp_path, monkeypatch):
+    fitted, fit_batch = [], PPCA._fit_batch
+
+    def dies_on_the_third_page(self, job):
+        fitted.append(len(job.data))
+        if len(fitted) == 3:
+            raise KeyboardInterrupt
+        return fit_batch(self, job)
+
+    long, groups = stack.swapaxes(0, 1).reshape(300, 6), list("abcdefghij") * 30
+    expected = fit_many(PPCA(), long, groups=groups)
+    monkeypatch.setattr(PPCA, "_fit_batch", dies_on_the_third_page)
+    with pytest.raises(KeyboardInterrupt):
+        fit_many(PPCA(), long, groups=groups, checkpoint=tmp_path / "run")
+    resumed = fit_many(PPCA(), long, groups=groups, checkpoint=tmp_path / "run")
+    assert fitted == [4, 4, 2, 2]
+    assert resumed.summary().equals(expected.summary())
+
+    long[0] += 1
+    fit_many(PPCA(), long, groups=groups, checkpoint=tmp_path / "run")
+    fit_many(PPCA(tol=0.1), long, groups=groups, checkpoint=tmp_path / "run")
+    assert fitted[4:] == [4, 4, 4, 2]
