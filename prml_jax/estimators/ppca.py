@@ -15,8 +15,8 @@ from prml_jax.estimators.latent import LatentEstimator
 from prml_jax.estimators.outcomes import Outcome, is_usable
 from prml_jax.estimators.parameters import COUNT, FLAG, one_of
 from prml_jax.linalg import ELEMENTWISE_LIMIT
-from prml_jax.ppca.fitting import Solver
-from prml_jax.ppca.tables import fit_table, fit_table_and_rank
+from prml_jax.ppca.fitting import EIGH_LIMIT_FOR_FIT, Solver
+from prml_jax.ppca.tables import apparent_rank, fit_table, fit_table_and_rank
 
 # Components left out count as noise and hide others, so a search widens well before it is full.
 CROWDED = 2 / 3
@@ -102,7 +102,7 @@ class PPCA(LatentEstimator):
     def _width(self, n_columns: int) -> int:
         if self.n_components != "auto":
             return super()._width(n_columns)
-        return int(min(ELEMENTWISE_LIMIT, self.max_components or n_columns, n_columns - 1))
+        return int(min(ELEMENTWISE_LIMIT, n_columns - 1))
 
     def _solve(
         self, on: Placement, tables: Tables, width: int, complete: bool
@@ -111,13 +111,13 @@ class PPCA(LatentEstimator):
             raise ValueError('solver="eigh" needs complete data, but X holds NaN: use "auto"')
         _, length, D = tables.X.shape
 
-        def run(function: Any, chunk: tuple, width: int) -> tuple:
+        def run(function: Any, chunk: tuple, width: int, *shared: Any) -> tuple:
             footprint = self._footprint(length, D, width)
             on.require(footprint, f"a fit of {width} components to {D:,} columns")
             return on.each(
                 function,
                 chunk,
-                (float(self.tol), self.max_iter),
+                (*shared, float(self.tol), self.max_iter),
                 footprint,
                 width=width,
                 solver=self.solver,
@@ -128,13 +128,22 @@ class PPCA(LatentEstimator):
         if self.n_components != "auto":
             yield slice(None), run(fit_table, tables, width)
             return
-        places, widest = np.arange(len(tables.X)), int(min(self.max_components or D, D - 1, length))
+        places, widest = np.arange(len(tables.X)), min(D - 1, length)
+        bound, ranks = self.max_components or D, np.zeros_like(places)
+        if width < widest and min(length, D) <= EIGH_LIMIT_FOR_FIT:
+            size, scaled = self._footprint(length, D, width), bool(self.standardize)
+            ranks = on.each(apparent_rank, tables[:2], (), size, standardized=scaled).copy()
         while len(places):
-            fits = run(fit_table_and_rank, select(tables[:2], places), width)
-            crowded = (fits[0].rank > CROWDED * width) & (width < widest)
-            if not crowded.all():
-                yield places[~crowded], select(fits, ~crowded)
-            places, width = places[crowded], min(2 * width, widest)
+            room = CROWDED * width if width < widest else np.inf
+            tried = places[ranks[places] <= room]
+            if len(tried):
+                fits = run(fit_table_and_rank, select(tables[:2], tried), width, bound)
+                ranks[tried] = fits[0].rank
+                done = (ranks[tried] <= room) | (ranks[tried] == bound)
+                if done.any():
+                    yield tried[done], select(fits, done)
+                places = np.setdiff1d(places, tried[done])
+            width = min(2 * width, widest)
 
     def _fit_batch(self, job: Job) -> Results:
         results, bound = super()._fit_batch(job), self.max_components

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from prml_jax.iterate import Info, Status, first_status
-from prml_jax.numerics import epsilon, full_precision
+from prml_jax.numerics import epsilon, full_precision, noise_floor
 from prml_jax.ppca import spectrum
 from prml_jax.ppca.data import Data, Params, compress
 from prml_jax.ppca.fitting import Solver, admit, fit, require_rank
@@ -19,6 +19,7 @@ from prml_jax.ppca.updates import expand, m_step
 
 # Filling gaps with means hides weak components, so EM looks for them before the prior judges.
 STEPS_WITHOUT_PRIOR = 8
+CLIFF = 2
 
 
 class RankedFit(NamedTuple):
@@ -73,6 +74,18 @@ def most_components(data: Data) -> Int[Array, ""]:
     return jnp.clip(data.column_counts.mean() / 2, 1, len(data.centred) - 1).astype(jnp.int32)
 
 
+@full_precision
+def last_cliff(data: Data) -> Int[Array, ""]:
+    """The last rank after which the eigenvalues fall by a factor of `CLIFF`, but not to zero.
+
+    Many components of equal strength look like noise to a search that is narrower than that.
+    """
+    values = spectrum.eigenvalues(admit(data, 1)[0])
+    ranks = jnp.arange(1, len(values), dtype=jnp.int32)
+    falls = (values[:-1] > CLIFF * values[1:]) & (values[1:] > noise_floor(data.variance))
+    return (ranks * (falls & (ranks <= most_components(data)))).max()
+
+
 @functools.partial(jax.jit, static_argnames="max_components")
 @full_precision
 def choose_rank(
@@ -80,15 +93,15 @@ def choose_rank(
 ) -> RankedFit:
     """The posterior mode, and how many of its columns are not zero. Those come first.
 
-    Under the book's (12.62) a column must gain about D nats, which one of pure noise does in a
-    tenth of narrow tables however long they are. So the strength here is D + ln N.
+    Under the book's (12.62) a column must gain about D nats, which one of pure noise does in some
+    narrow tables however long they are. So the strength here is D + ½ ln N.
     """
     require_rank(data, max_components)
     data, status = admit(data, 1)
     rank = jnp.minimum(most_components(data), max_components)
     unit, sample_mean = jnp.sqrt(data.variance), data.sample_mean
     data = compress(data.at_origin().divided(jnp.full_like(sample_mean, unit)))
-    strength = len(sample_mean) + jnp.log(data.weights.sum())
+    strength = len(sample_mean) + jnp.log(data.weights.sum()) / 2
 
     def stage(params: Params, settings: tuple[Array, Array]) -> tuple[Params, Info]:
         step = functools.partial(_step, strength=settings[0])
@@ -108,20 +121,21 @@ def fit_rank(
     data: Data,
     max_components: int,
     *,
+    bound: ArrayLike | None = None,
     solver: Solver = "auto",
     tol: ArrayLike = 1e-6,
     max_iter: ArrayLike = 10_000,
 ) -> RankedFit:
-    """Maximum likelihood at the rank that `choose_rank` finds, or at one if that is zero."""
+    """Maximum likelihood at the rank that `choose_rank` finds, kept from one to `bound`."""
     mode, found, search = choose_rank(data, max_components, tol=tol, max_iter=max_iter)
-    rank, most = jnp.maximum(found, 1), most_components(data)
+    rank, most = jnp.clip(found, 1, bound), most_components(data)
     lone = spectrum.first_guess(admit(data, 1)[0], max_components, 1)
     start = jax.tree.map(lambda a, b: jnp.where(found > 0, a, b), mode, lone)
     params, info = fit(
         data, max_components, start, rank=rank, solver=solver, tol=tol, max_iter=max_iter
     )
     converged = info.status == Status.CONVERGED
-    short_of_rows = (found == most) & (most < len(data.centred) - 1)
+    short_of_rows = (rank == most) & (most < len(data.centred) - 1)
     status = first_status(
         (converged & (search.status != Status.CONVERGED), search.status),
         (converged & short_of_rows, Status.NOISE_UNDETERMINED),

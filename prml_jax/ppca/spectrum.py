@@ -27,6 +27,12 @@ def _leading(A: Float[Array, "D N"], n: int) -> tuple[Float[Array, " n"], Float[
     return values, A @ vectors * lax.rsqrt(positive_or(values, jnp.inf)) if tall else vectors
 
 
+def eigenvalues(data: Data) -> Float[Array, " shorter"]:
+    """Those of the covariance, largest first."""
+    A = _root_of_covariance(data)
+    return _leading(A, min(A.shape))[0]
+
+
 def first_columns(W: Float[Array, "*D M"], rank: ArrayLike | None) -> Float[Array, "*D M"]:
     """W with zeros beyond `rank` columns. EM keeps them zero, so a rank need not be static."""
     return W if rank is None else jnp.where(jnp.arange(W.shape[-1]) < rank, W, 0)

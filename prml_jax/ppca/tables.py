@@ -90,6 +90,7 @@ def fit_table(
 def fit_table_and_rank(
     X: Float[Array, "N D"],
     weights: Float[Array, " N"],
+    bound: ArrayLike,
     tol: ArrayLike,
     max_iter: ArrayLike,
     *,
@@ -98,10 +99,19 @@ def fit_table_and_rank(
     complete: bool,
     standardized: bool,
 ) -> tuple[ScaledModel, Info]:
-    """Fit as many components, from one to `width`, as Bayesian PCA keeps."""
+    """Fit as many components, from one to `bound`, as Bayesian PCA keeps of `width`."""
     data, scale = scaled_data(X, weights, complete, standardized)
-    params, rank, info = bayesian.fit_rank(data, width, solver=solver, tol=tol, max_iter=max_iter)
+    params, rank, info = bayesian.fit_rank(
+        data, width, bound=bound, solver=solver, tol=tol, max_iter=max_iter
+    )
     return ScaledModel.of(params, scale, rank, data), unscaled(info, data, scale)
+
+
+@full_precision
+def apparent_rank(
+    X: Float[Array, "N D"], weights: Float[Array, " N"], *, standardized: bool
+) -> Int[Array, ""]:
+    return bayesian.last_cliff(scaled_data(X, weights, False, standardized)[0])
 
 
 @full_precision

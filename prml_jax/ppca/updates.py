@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prml_jax.linalg import inverse_root, inverse_roots, solve_roots
+from prml_jax.linalg import inverse_roots, solve_roots
 from prml_jax.numerics import full_precision
 from prml_jax.ppca.data import Data, Params, Stats
 from prml_jax.ppca.inference import condition
@@ -78,7 +78,7 @@ def expand(params: Params, stats: Stats, data: Data) -> Params:
     still never falls, and EM takes a few steps in place of hundreds.
     """
     mean, covariance = _latent_moments(stats, data)
-    factor = (inverse_root(covariance)[0] @ covariance).T
+    factor = (inverse_roots(covariance[..., None])[0][..., 0] @ covariance).T
     W = params.loadings
     return Params(params.mean + W @ mean, W @ factor, params.noise_variance)
 

@@ -23,12 +23,14 @@ def test_each_dataset_finds_its_own_rank(rng):
 
 @pytest.mark.slow
 def test_the_search_widens_unless_it_is_bounded(rng):
-    X = [low_rank(rng, rank, shape=(200, 20)) for rank in (15, 3)]
+    # The first set's components are so many and so alike that a narrow search keeps none.
+    X = [low_rank(rng, rank, shape=(200, 20)) for rank in (17, 3, 10)]
     fits = fit_many(PPCA("auto"), X)
-    assert fits.summary().components.tolist() == [15, 3]
-    assert [latents.shape for latents in fits.transform(X)] == [(200, 15)] * 2
-    with pytest.warns(UserWarning, match="1 of 2 fits kept all of max_components = 12"):
-        fit_many(PPCA("auto", max_components=12), X)
+    assert fits.summary().components.tolist() == [17, 3, 10]
+    assert [latents.shape for latents in fits.transform(X)] == [(200, 17)] * 3
+    with pytest.warns(UserWarning, match="2 of 3 fits kept all of max_components = 5"):
+        fits = fit_many(PPCA("auto", max_components=5), X)
+    assert fits.summary().components.tolist() == [5, 3, 5]
 
 
 def test_held_out_scores_are_those_of_separate_fits(rng):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 COMMON = {"tol": 1e-6, "max_iter": 100, "width": M}
 FITS = {
     "auto": lambda X, w: tables.fit_table_and_rank(
-        X, w, solver="auto", complete=False, standardized=True, **COMMON
+        X, w, M, solver="auto", complete=False, standardized=True, **COMMON
     ),
     "factors": lambda X, w: tables.fit_factors(
         X, w, M, None, rotation="promax", complete=True, **COMMON
@@ -86,6 +86,6 @@ def test_the_posterior_mode_is_a_fixed_point_of_the_books_updates():
         W, x = W[:, :M], X - mean
         M_inverse = np.linalg.inv(W.T @ W + sigma2 * np.eye(M))
         Ez = x @ W @ M_inverse
-        A = np.diag((D + np.log(N)) / (W**2).sum(0))
+        A = np.diag((D + np.log(N) / 2) / (W**2).sum(0))
         new = x.T @ Ez @ np.linalg.inv(N * sigma2 * M_inverse + Ez.T @ Ez + sigma2 * A)
         assert_allclose(new, W, atol=1e-5)
