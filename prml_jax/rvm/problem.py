@@ -28,6 +28,8 @@ class Problem(NamedTuple):
     n_rows: Float[Array, ""]
     least_noise: Float[Array, ""]
     most_noise: Float[Array, ""]
+    may_swap: ArrayLike = True
+    may_add: ArrayLike = True
 
     @property
     def max_ratio(self) -> float:

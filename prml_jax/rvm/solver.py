@@ -43,7 +43,7 @@ SMALL_GAIN = 0.1
 LEAST_DAMPING = 0.005
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     solution: Solution
     damping: Float[Array, ""]
     eager: Bool[Array, ""]
@@ -76,9 +76,9 @@ def _first_acceptable(
     return lax.while_loop(rejected, attempt, (jnp.int32(-1), blank))
 
 
-def _round(
-    problem: Problem, data: Data, state: _State, solver: Solver, tol: Array
-) -> tuple[_State, Float[Array, ""], Int[Array, ""]]:
+def run_round(
+    problem: Problem, data: Data, state: State, solver: Solver, tol: Array
+) -> tuple[State, Float[Array, ""], Int[Array, ""]]:
     old, damping, eager = state
     sequential = solver == "sequential"
     resolution = _resolution(problem, old)
@@ -118,7 +118,7 @@ def _round(
     )
     damping = jnp.where(choice > 0, jnp.maximum(8 * damping, LEAST_DAMPING), damping / 8)
     eager &= (next_gain > least) & (rise > tol)
-    return _State(new, damping, eager), new.log_evidence, status
+    return State(new, damping, eager), new.log_evidence, status
 
 
 def _judge_noise(problem: Problem, solution: Solution, status: Array) -> Int[Array, ""]:
@@ -161,8 +161,8 @@ def maximise_evidence(
         solution = solve(problem, slots, best_noise=solver == "sequential")
     tol = jnp.asarray(tol, data.targets.dtype)
     state, info = iterate(
-        lambda state: _round(problem, data, state, solver, tol),
-        _State(solution, jnp.zeros_like(tol), jnp.bool_(start is None)),
+        lambda state: run_round(problem, data, state, solver, tol),
+        State(solution, jnp.zeros_like(tol), jnp.bool_(start is None)),
         status=status,
         objective=solution.log_evidence,
         max_iter=max_iter,
