@@ -91,7 +91,7 @@ def fit_many(
     causes = dict(zip(np.flatnonzero(~usable).tolist(), texts, strict=True))
     fits = Fits(model, results, labels, np.concatenate([page.sizes for page in done]), causes)
 
-    warn_of(statuses[usable], stacklevel=2)
+    warn_of(statuses[usable], stacklevel=2, texts=model._warning_texts)
     if causes:
         label, cause = next(iter(fits.failed.items()))
         warnings.warn(

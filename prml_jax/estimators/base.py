@@ -48,6 +48,7 @@ class Estimator(BaseEstimator):
     }
     _objective_name: ClassVar[str]
     _allows_gaps: ClassVar[bool] = False
+    _warning_texts: ClassVar[Mapping[Status, str]] = {}
 
     tol: float
     max_iter: int
@@ -107,7 +108,7 @@ class Estimator(BaseEstimator):
         if not is_usable(statuses).all():
             raise ValueError(self._cause(data, 0, statuses.max()))
         self._adopt(results, schema)
-        warn_of(statuses, stacklevel=3)
+        warn_of(statuses, stacklevel=3, texts=self._warning_texts)
         return self
 
     def _cause(self, data: Datasets, dataset: int, status: int) -> str:

@@ -1,6 +1,7 @@
 """What came of each fit, and the warnings and explanations that follow from it."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,15 +59,19 @@ def worst(statuses: Int[np.ndarray, "B T"]) -> Int[np.ndarray, " B"]:
     return np.where(unconverged & is_usable(highest), Status.ITERATION_LIMIT, highest)
 
 
-def warn_of(statuses: Int[np.ndarray, " fits"], stacklevel: int) -> None:
-    """One warning for each status that calls for one, with a count."""
+def warn_of(
+    statuses: Int[np.ndarray, " fits"], stacklevel: int, texts: Mapping[Status, str] | None = None
+) -> None:
+    """One warning for each status that calls for one, with a count, in a model's own `texts`."""
     counts = np.bincount(statuses, minlength=len(Status))
     for status, (category, text) in _WARNINGS.items():
         if counts[status]:
             subject = (
                 "the fit" if len(statuses) == 1 else f"{counts[status]} of {len(statuses)} fits"
             )
-            warnings.warn(f"{subject} {text}", category, stacklevel=stacklevel + 1)
+            warnings.warn(
+                f"{subject} {(texts or {}).get(status, text)}", category, stacklevel=stacklevel + 1
+            )
 
 
 def first_bad_cell(
