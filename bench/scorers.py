@@ -1,11 +1,33 @@
 """Dense NumPy objectives, by which both sides of a comparison are judged."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 from scipy import linalg, special
+from scipy.spatial import distance
+
+
+class Sparse(NamedTuple):
+    predict: Callable
+    relevance: Any = None
+    alpha: Any = None
+    beta: Any = None
+
+
+class Factors(NamedTuple):
+    mean: np.ndarray
+    loadings: np.ndarray
+    noise: Any
+
+
+class Mixture(NamedTuple):
+    weights: np.ndarray
+    clusters: list[Factors]
 
 
 def rbf(X, Y, gamma):
-    return np.exp(-(((X[:, None] - Y) ** 2) * gamma).sum(-1))
+    return np.exp(-gamma * distance.cdist(X, Y, "sqeuclidean"))
 
 
 def log_evidence(design, t, alpha, beta):
@@ -28,10 +50,8 @@ def log_densities(X, mean, W, noise):
     return -0.5 * (constant + np.linalg.slogdet(M)[1] + (x**2).sum(1) - explained)
 
 
-def log_likelihood(X, mean, W, noise):
-    return log_densities(X, mean, W, noise).sum()
-
-
-def mixture_log_likelihood(X, weights, means, loadings, noises):
-    each = [log_densities(X, *cluster) for cluster in zip(means, loadings, noises, strict=True)]
-    return special.logsumexp(np.array(each).T + np.log(weights), axis=1).sum()
+def log_likelihood(X, model):
+    if isinstance(model, Factors):
+        return log_densities(X, *model).sum()
+    each = np.array([log_densities(X, *cluster) for cluster in model.clusters])
+    return special.logsumexp(each.T + np.log(model.weights), axis=1).sum()

@@ -45,7 +45,11 @@ def map_chunks(
         length = min(placement.capacity(size), -(-len(members) // shares))
         chunks += [(members[at : at + length], kind) for at in range(0, len(members), length)]
 
-    for (members, _), result in zip(chunks, _in_threads(work, chunks, workers), strict=True):
+    def placed(members: np.ndarray, kind: int) -> Result:
+        with placement.entered():
+            return work(members, kind)
+
+    for (members, _), result in zip(chunks, _in_threads(placed, chunks, workers), strict=True):
         if progress is not None:
             progress(len(members))
         yield result

@@ -1,8 +1,9 @@
 """Where and in what precision a batch runs, and how much of it at a time."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -65,6 +66,12 @@ class Placement:
         each = _power_of_two_within(room // (footprint * self.dtype.itemsize), longest)
         return each * len(self.devices)
 
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """JAX set to this device and precision, for the current thread alone."""
+        with jax.enable_x64(self.dtype == np.float64), jax.default_device(self.devices[0]):
+            yield
+
     def each(
         self, function: Callable, chunk: PyTree, shared: PyTree, footprint: int, **options: Any
     ) -> PyTree:
@@ -90,7 +97,7 @@ class Placement:
             while length >= 4 * max(-(-size // n_devices), 1):
                 length //= 4
         counts = np.clip(size - length * np.arange(n_devices, dtype=np.int32), 0, length)
-        with jax.enable_x64(self.dtype == np.float64), jax.default_device(self.devices[0]):
+        with self.entered():
             chunk = jax.tree.map(lambda x: pad_axis(self._cast(x), 0, length * n_devices), chunk)
             results = run(counts, chunk, jax.tree.map(self._cast, shared))
             return jax.tree.map(lambda leaf: np.asarray(leaf)[:size], results)

@@ -75,7 +75,7 @@ def take_rows(
 ) -> np.ndarray:
     """`table[rows]` as floats. A table on an accelerator stays there."""
     if isinstance(table, jax.Array):
-        with jax.enable_x64(placement.dtype == np.float64):
+        with placement.entered():
             return table[rows].astype(placement.dtype)
     # `take` is the faster, but would first copy a whole table that is not contiguous.
     taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]

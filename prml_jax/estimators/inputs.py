@@ -18,6 +18,10 @@ def column_label(names: list[str] | None, column: int) -> str:
     return f"column {column}" if names is None else f"column {names[column]!r}"
 
 
+def on_accelerator(values: Any) -> bool:
+    return isinstance(values, jax.Array) and any(d.platform != "cpu" for d in values.devices())
+
+
 def numeric(values: Any, name: str) -> np.ndarray:
     """`values` as an array of numbers, with NaN for missing ones and seconds for times.
 
@@ -25,8 +29,8 @@ def numeric(values: Any, name: str) -> np.ndarray:
     """
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse, which is not supported: pass {name}.toarray()")
-    if isinstance(values, jax.Array) and any(d.platform != "cpu" for d in values.devices()):
-        return values  # type: ignore[return-value]
+    if on_accelerator(values):
+        return values
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, numeric(values.data, name))
     if hasattr(values, "columns"):

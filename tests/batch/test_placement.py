@@ -1,0 +1,82 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from bench import scorers
+from bench.signals import FRIEDMAN1, SINC, low_rank, with_gaps
+from prml_jax import PPCA, RVR, fit_many, many
+from prml_jax.batch import placement
+from prml_jax.estimators import inputs
+
+
+@pytest.fixture
+def tables():
+    rng = np.random.default_rng(0)
+    return with_gaps(rng, low_rank(rng, 300, 30, 6, 2), 0.2)
+
+
+@pytest.mark.slow
+def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, tables):
+    curves = SINC.draw(np.random.default_rng(0), 300, 30)
+    jobs = [(PPCA(), tables), (RVR(gamma=0.1), *curves)]
+    expected = [fit_many(*job).summary() for job in jobs]
+    monkeypatch.setattr(
+        many,
+        "place",
+        lambda *a, **k: dataclasses.replace(placement.place(*a, **k), vectorised=True),
+    )
+    for job, looped in zip(jobs, expected, strict=True):
+        np.testing.assert_allclose(fit_many(*job).summary()["objective"], looped["objective"])
+
+
+def test_an_array_on_an_accelerator_is_fitted_where_it_is(monkeypatch, tables):
+    tables, seen, each = tables[:3].astype(np.float32), [], placement.Placement.each
+    expected = fit_many(PPCA(), tables)
+
+    def spy(self, function, chunk, *rest, **options):
+        seen.append(any(isinstance(leaf, jax.Array) for leaf in chunk))
+        return each(self, function, chunk, *rest, **options)
+
+    monkeypatch.setattr(inputs, "on_accelerator", lambda array: isinstance(array, jax.Array))
+    monkeypatch.setattr(placement.Placement, "each", spy)
+    resident = jax.device_put(tables)
+    latents = fit_many(PPCA(), resident).transform(resident)
+    assert seen == [True] * len(seen) != []
+    np.testing.assert_allclose(latents, expected.transform(tables))
+
+
+def test_a_fit_that_cannot_fit_in_memory_is_refused_with_its_size(monkeypatch):
+    monkeypatch.setattr(placement, "_memory", lambda device: 2**30)
+    with pytest.raises(
+        ValueError, match=r"8,000 × 1 needs about 2\.\d GiB of memory.* has 1\.0 GiB"
+    ):
+        RVR().fit(*SINC.draw(np.random.default_rng(0), 8000))
+
+
+@pytest.mark.slow
+def test_float32_survives_offsets_and_matches_float64(tables):
+    rng = np.random.default_rng(0)
+    x, y = SINC.draw(rng, 20, 100)
+    x, y, tables = 3600 * x + 1.7e9, y + 1e8, tables[:20] + 1e8
+    single, double = (fit_many(RVR(), x, y, dtype=dtype) for dtype in ("float32", "float64"))
+    assert np.sqrt(np.mean((single.predict(x) - double.predict(x)) ** 2)) < 0.01
+    np.testing.assert_allclose(single[0].relevance_vectors_, x[0][single[0].relevance_], atol=0.01)
+    np.testing.assert_allclose(single[0].predict([[1e12]]), single[0].intercept_, atol=1e-5, rtol=0)
+
+    single, double = (fit_many(PPCA(), tables, dtype=dtype) for dtype in ("float32", "float64"))
+    np.testing.assert_allclose(single.impute(tables), double.impute(tables), atol=0.05, rtol=0)
+
+
+@pytest.mark.slow
+def test_float32_does_not_square_the_condition_number():
+    X, y = FRIEDMAN1.draw(np.random.default_rng(0), 500)
+    model = RVR(gamma=0.3, fit_intercept=False, dtype="float32").fit(X, y)
+    design = scorers.rbf(X, X[model.relevance_], 0.3)
+    evidence = scorers.log_evidence(design, y, model.alpha_, model.beta_)
+    assert model.status_ == "converged"
+    # The prior is then a millionth of ΦᵀΦ, which float32 would all but round away.
+    assert (model.beta_ * (design**2).sum(0) / model.alpha_).max() > 1e6
+    assert model.log_evidence_ == pytest.approx(evidence, abs=0.05)
+    assert model.beta_**-0.5 < 1.5
