@@ -13,6 +13,7 @@ from prml_jax.estimators.density import Tables
 from prml_jax.estimators.latent import LatentEstimator
 from prml_jax.estimators.outcomes import Outcome
 from prml_jax.estimators.parameters import COUNT, one_of
+from prml_jax.iterate import Status
 from prml_jax.ppca.rotation import Rotation
 from prml_jax.ppca.tables import factor_student, fit_factors
 
@@ -51,6 +52,10 @@ class FactorAnalysis(LatentEstimator):
         **Estimator._rules,
         "n_components": COUNT | one_of(None),
         "rotation": one_of(None, "varimax", "promax"),
+    }
+    _warning_texts = {  # noqa: RUF012
+        Status.NOISE_AT_FLOOR: "ended in a Heywood case: the noise is at its floor in the columns "
+        "that heywood_ marks"
     }
     _student = staticmethod(factor_student)
 

@@ -16,6 +16,7 @@ from prml_jax.estimators.layouts import Datasets
 from prml_jax.estimators.outcomes import Outcome
 from prml_jax.estimators.parameters import COUNT, FLAG, generator, one_of, require
 from prml_jax.estimators.ppca import axes_attributes
+from prml_jax.iterate import Status
 from prml_jax.ppca import mixture_tables
 from prml_jax.ppca.clustering import trial_rows
 
@@ -50,6 +51,10 @@ class MixturePPCA(DensityEstimator):
         "standardize": FLAG,
         "n_init": COUNT,
         "random_state": SEED,
+    }
+    _warning_texts = {  # noqa: RUF012
+        Status.NOISE_AT_FLOOR: "collapsed from every start: the noise is at its floor in the "
+        "clusters that collapsed_ marks"
     }
     _shape_settings = ("n_clusters", "n_components", "standardize")
     _imputations = staticmethod(mixture_tables.imputations)

@@ -19,6 +19,8 @@ from prml_jax.ppca.updates import expand, regress
 
 # The most that one leap may divide a noise variance by.
 LONGEST_LEAP = 10
+LITTLE_FREEDOM = 0.3
+SPARSE_FLOOR = 0.005
 
 
 class FactorFit(NamedTuple):
@@ -27,9 +29,16 @@ class FactorFit(NamedTuple):
     info: Info
 
 
-def least_uniqueness(like: Array) -> float:
-    """The floor of ψ as a share of its column's variance. `_leap` has a relative error of ε/ψ²."""
-    return epsilon(like) ** (1 / 3)
+def least_uniqueness(data: Data, rank: Array) -> Float[Array, ""]:
+    """The floor of ψ as a share of its column's variance. Below ε^⅓, `_leap` is all rounding.
+
+    If M + 1 columns meet in no more rows than that, M factors fit them exactly and the likelihood
+    has no maximum. Where rows are so short that this is the rule, the floor is that of R.
+    """
+    n_rows, n_values = data.weights.sum(), data.column_counts.sum()
+    meetings = n_rows * (n_values / (n_rows * len(data.centred))) ** (rank + 1)
+    sparse = (meetings < rank + 1) & (n_values < 2 * (rank + 1) * n_rows)
+    return jnp.maximum(sparse.astype(n_rows.dtype) * SPARSE_FLOOR, epsilon(n_rows) ** (1 / 3))
 
 
 def whiten(params: Params) -> tuple[Params, Float[Array, " D"]]:
@@ -55,17 +64,19 @@ def m_step(stats: Stats, data: Data) -> Params:
 def _leap(old: Params, new: Params, stats: Stats, data: Data) -> Float[Array, " D"]:
     """EM's change in ψ, divided by the share ψ(C⁻¹)_dd of each column's noise that z leaves free.
 
-    As ψ nears zero so does that share, and EM alone slows to a crawl.
+    As ψ nears zero so does that share, and EM alone slows to a crawl. The maximum along one ψ
+    divides by the share's square, which overshoots if many columns do it; only the tightest do.
     """
     _, W, psi = old
     G = stats.covariance.reshape(W.shape[1] ** 2, -1)
     if data.observed is not None:
         G = (G * data.weights) @ data.observed.T / data.column_counts
     free = jnp.maximum(1 - (inference.outer_rows(W) * G).sum(0) / psi, epsilon(psi))
+    free *= jnp.minimum(free / LITTLE_FREEDOM, 1)
     return jnp.maximum(psi + (new.noise_variance - psi) / free, psi / LONGEST_LEAP)
 
 
-def _first_guess(data: Data, n_components: int, rank: ArrayLike | None) -> Params:
+def _first_guess(data: Data, n_components: int, rank: ArrayLike | None, floor: Array) -> Params:
     """PPCA of standardised data, with each ψ in proportion to what the other columns leave.
 
     That residual variance, 1/(S⁻¹)_dd, bounds ψ from above. Starting from equal shares ends at a
@@ -74,7 +85,7 @@ def _first_guess(data: Data, n_components: int, rank: ArrayLike | None) -> Param
     shares = jnp.ones_like(data.sample_mean)
     if len(shares) <= spectrum.EIGH_LIMIT_FOR_START:
         S = (data.centred * data.weights) @ data.centred.T / data.weights.sum()
-        root, _ = inverse_root(S + jnp.diag(least_uniqueness(S) * shares))
+        root, _ = inverse_root(S + jnp.diag(floor * shares))
         shares = 1 / (root**2).sum(0)
     _, W, sigma2 = spectrum.first_guess(data.divided(jnp.sqrt(shares)), n_components, rank)
     return Params(data.sample_mean, W * jnp.sqrt(shares)[:, None], sigma2 * shares)
@@ -99,7 +110,7 @@ def fit(
     require_rank(data, n_components)
     D, M = len(data.centred), jnp.asarray(n_components if rank is None else rank)
     data, status = admit(data, M)
-    sample_mean, floor = data.sample_mean, least_uniqueness(data.centred)
+    sample_mean, floor = data.sample_mean, least_uniqueness(data, M)
     data, unit = standardize(data.at_origin())
     data = compress(data)
     counts = data.column_counts
@@ -121,7 +132,7 @@ def fit(
         error = resolution(counts, params.noise_variance)
         return Step(value, error, to_vector(new), to_vector(leap))
 
-    first = _first_guess(data, n_components, rank)
+    first = _first_guess(data, n_components, rank, floor)
     if start is not None:
         mean, W, psi = start
         warm = Params((mean - sample_mean) / unit, W / unit[:, None], psi / unit**2)

@@ -62,8 +62,9 @@ def test_weights_repeat_rows_and_empty_rows_count_for_nothing(model, X, rng):
 def test_a_dataset_gets_the_same_answer_in_a_batch_of_hopeless_ones(model, X, tmp_path):
     empty, infinite = X.copy(), X.copy()
     empty[:, 3], infinite[5, 1] = np.nan, np.inf
+    lone = np.where(np.arange(N)[:, None] == 0, 1, np.nan * X)
     with pytest.warns(FitFailedWarning, match="3 of 4"):
-        fits = fit_many(model, [empty, X, infinite, X[:1]])
+        fits = fit_many(model, [empty, X, infinite, lone])
     causes = [cause.split(":")[0] for cause in fits.failed.values()]
     assert causes == ["empty column", "non finite", "too few rows"]
     close(fits[1].loadings_, model.fit(X).loadings_, 1e-12)
@@ -101,6 +102,7 @@ def test_no_finite_input_gives_nan(model, rng):
     X = np.concatenate([rng.integers(0, 2, shape), rng.standard_cauchy(shape) ** 3, np.ones(shape)])
     X *= 10.0 ** rng.integers(-30, 30, (60, 1, 1))
     X[:, 1:][rng.random((60, N - 1, D)) < 0.2] = np.nan
+    model.set_params(max_iter=100)
     fits = fit_many(model, X, sample_weight=np.arange(N) < rng.choice([3, 8, N], (60, 1)))
     assert len(fits) == 60
     assert np.isfinite(fits.impute(X, return_std=True)).all()

@@ -49,7 +49,7 @@ def test_the_likelihood_is_no_lower_than_scikit_learns(rng):
 def test_a_heywood_case_names_its_column(rng):
     W = np.array([[1.05, 0.7, 0.7, 0.6, 0, 0], [0, 0.1, 0.2, 0.3, 0.8, 0.8]]).T
     S = W @ W.T + np.diag(1 - (W**2).sum(1))  # the first ψ is negative
-    with pytest.warns(NoiseWarning, match="floor"):
+    with pytest.warns(NoiseWarning, match="Heywood"):
         model = FactorAnalysis().fit(with_covariance(rng, S))
     assert model.heywood_.tolist() == [True] + [False] * 5
     assert model.n_iter_ < 100
@@ -73,6 +73,14 @@ def test_a_rotation_changes_the_factors_and_not_the_model(rng):
     close(W @ correlation @ W.T + np.diag(oblique.noise_variance_), plain.get_covariance())
     close(*(model.inverse_transform(model.transform(X)) for model in (oblique, plain)))
     assert oblique.explained_variance_ratio_.sum() == pytest.approx(1 - plain.uniquenesses_.mean())
+
+
+@pytest.mark.slow
+def test_rows_too_short_for_a_maximum_end_at_a_higher_floor(rng):
+    X = with_gaps(rng, low_rank(rng, 3, 0.2, (200, 20)), 0.8)
+    with pytest.warns(NoiseWarning, match="Heywood"):
+        model = FactorAnalysis(3).fit(X)
+    assert (model.noise_variance_ / np.nanvar(X, 0)).min() == pytest.approx(0.005)
 
 
 @pytest.mark.slow

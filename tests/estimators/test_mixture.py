@@ -41,7 +41,7 @@ def test_a_collapse_loses_to_a_sound_fit_and_is_flagged_if_there_is_none(rng):
     X[:3] = np.nanmean(X, 0) + 12
     assert not MixturePPCA().fit(X).collapsed_.any()
     X[:30] = 1000
-    with pytest.warns(NoiseWarning, match="floor"):
+    with pytest.warns(NoiseWarning, match="collapsed"):
         model = MixturePPCA().fit(X)
     assert model.collapsed_.tolist() == [False, True]
     assert np.isfinite(model.score(X))
@@ -53,6 +53,13 @@ def test_a_column_that_one_cluster_never_observes_is_fine(rng):
     model = MixturePPCA().fit(X)
     assert (model.predict(X) == labels).all()
     assert np.isfinite(model.impute(X, return_std=True)).all()
+
+
+@pytest.mark.slow
+def test_starts_compared_on_a_sample_serve_a_column_that_it_lacks(rng):
+    X, labels = clustered(rng, sizes=(3000, 1000))
+    X[2:, 0] = np.nan
+    assert (MixturePPCA(n_init=2, tol=0.01).fit(X).predict(X) == labels).mean() > 0.99
 
 
 @pytest.mark.slow
