@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from prml_jax.iterate import Info, Status, first_status, iterate
 from prml_jax.linalg import inverse_root
 from prml_jax.numerics import epsilon, positive_or
+from prml_jax.regroup import while_loop
 
 DEPTH = 5
 
@@ -69,6 +70,7 @@ def ascend(
     tol: ArrayLike,
     max_iter: ArrayLike,
     history: int = 0,
+    loop: Callable = while_loop,
 ) -> tuple[Float[Array, " P"], Info]:
     """Iterate `update` until two steps in a row each gain under `tol`.
 
@@ -98,6 +100,6 @@ def ascend(
     lowest = jnp.full((), -jnp.inf, first.dtype)
     state = _State(first, first, first, jnp.bool_(True), lowest, -lowest, empty(first))
     state, info = iterate(
-        step, state, status=status, objective=lowest, max_iter=max_iter, history=history
+        step, state, status=status, objective=lowest, max_iter=max_iter, history=history, loop=loop
     )
     return state.best, info

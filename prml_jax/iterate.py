@@ -51,6 +51,13 @@ def first_status(*cases: tuple[ArrayLike, Any], otherwise: Any = Status.RUNNING)
     return status
 
 
+def on_host(running: Callable[[State], Any], step: Callable[[State], State], carry: State) -> State:
+    """A `loop` for `iterate` whose step may do what cannot be traced, such as read a file."""
+    while running(carry):
+        carry = step(carry)
+    return carry
+
+
 def iterate(
     step: Callable[[State], tuple[State, Float[Array, ""], Int[Array, ""]]],
     state: State,
@@ -59,6 +66,7 @@ def iterate(
     objective: Float[Array, ""],
     max_iter: ArrayLike,
     history: int = 0,
+    loop: Callable = while_loop,
 ) -> tuple[State, Info]:
     """Repeat `step`, which returns (state, objective, status), while the status is RUNNING.
 
@@ -78,4 +86,4 @@ def iterate(
         return state, Info(status, n_iter, objective, record)
 
     start = Info(status, jnp.int32(0), objective, jnp.full(history, jnp.nan, objective.dtype))
-    return while_loop(lambda carry: carry[1].status == Status.RUNNING, advance, (state, start))
+    return loop(lambda carry: carry[1].status == Status.RUNNING, advance, (state, start))

@@ -16,6 +16,7 @@ from prml_jax.batch.buckets import pad_axis
 from prml_jax.batch.programs import program
 
 LOOP_BYTES = 2**24
+HOST_BYTES = 2**29
 LONGEST_LOOP = 32
 WIDEST_VECTOR = 2**14
 
@@ -50,6 +51,12 @@ class Placement:
                 f"{task} needs about {needed / 2**30:,.1f} GiB of memory, and the "
                 f"{self.devices[0].platform} has {memory / 2**30:,.1f} GiB"
             )
+
+    def comfortable(self) -> int:
+        """The footprint beyond which a job that can go by tiles should."""
+        return (
+            _memory(self.devices[0]) // 2 if self.vectorised else HOST_BYTES
+        ) // self.dtype.itemsize
 
     def workers(self, footprint: int) -> int:
         """Threads that feed chunks. On an accelerator, one loads while the other computes."""

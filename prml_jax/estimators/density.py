@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from prml_jax.batch.buckets import row_buckets
 from prml_jax.batch.placement import Placement, select
 from prml_jax.batch.results import Part, Results
-from prml_jax.batch.rows import Query, map_rows
+from prml_jax.batch.rows import Query, map_rows, release_pages
 from prml_jax.estimators.base import Estimator, Schema
 from prml_jax.estimators.inputs import column_label
 from prml_jax.estimators.jobs import Job
@@ -25,6 +25,8 @@ SEED = Rule(
         or (isinstance(value, Integral) and 0 <= int(value) < 2**32)
     ),
 )
+
+TILED = 0  # in place of a padded length
 
 
 class Tables(NamedTuple):
@@ -46,7 +48,7 @@ def table_lengths(data: Datasets, width: int) -> Int[np.ndarray, " B"]:
     return row_buckets(np.maximum(data.ragged.sizes, width), lambda N: 1e-7 * N * D)
 
 
-def table_footprint(length: int, D: int, width: int) -> int:
+def table_footprint(length: Any, D: int, width: int) -> Any:
     return length * (6 * D + 4 * width**2) + 4 * D * width**2
 
 
@@ -113,6 +115,9 @@ class DensityEstimator(Estimator):
             raise ValueError(rank_error(max(width, 1), D - 1, f"n_features = {D}"))
 
         def work(datasets: np.ndarray, length: int) -> Iterator[Part]:
+            if length == TILED:
+                yield from ((np.array([at]), self._fit_tiled(job, at)) for at in datasets)
+                return
             _, X, weights = job.load(datasets, length)
             gappy = has_gaps(X)
             X, shift = job.recentre(X, weights)
@@ -127,8 +132,15 @@ class DensityEstimator(Estimator):
                 for some, (model, info) in self._solve(job.placement, tables, width, complete):
                     yield datasets[places[some]], Outcome(model, info, Shift(shift[places[some]]))
 
-        lengths = table_lengths(job.data, width)
-        return job.run(work, lengths, lambda length: self._footprint(length, D, width))
+        lengths = np.where(self._needs_tiles(job), TILED, table_lengths(job.data, width))
+        return job.run(work, lengths, lambda length: self._footprint(max(length, 1), D, width))
+
+    def _needs_tiles(self, job: Job) -> np.ndarray | bool:
+        """Which datasets `_fit_tiled` reads a few rows at a time."""
+        return False
+
+    def _fit_tiled(self, job: Job, dataset: int) -> Outcome:
+        raise NotImplementedError
 
     def _map(
         self,
@@ -174,20 +186,24 @@ class DensityEstimator(Estimator):
         return np.minimum(n_columns, np.ceil(n_rows)).astype(int) - 1
 
     def _obstacle(self, data: Datasets, dataset: int) -> str | None:
-        rows = data.ragged.rows_of(dataset)
-        X = np.asarray(data.X if data.layout == "single" else data.X[rows])
-        weights = np.ones(len(X)) if data.weights is None else data.weights[rows]
-        counted = (weights > 0)[:, None]
-        numbers = data.row_numbers(dataset)
-        if text := first_bad_cell(X, np.isinf(X) & counted, "X", numbers, data.names):
-            return text
-        observed = ~np.isnan(X) & counted
-        n_rows, D = weights @ observed.any(1), X.shape[1]
+        rows, numbers, D = data.ragged.rows_of(dataset), data.row_numbers(dataset), data.X.shape[1]
+        n_rows, seen, step = 0.0, np.zeros(D, bool), max(2**20 // D, 1)
+        for at in range(0, len(rows), step):
+            part = slice(at, at + step)
+            X = np.asarray(data.X[part if data.layout == "single" else rows[part]])
+            weights = np.ones(len(X)) if data.weights is None else data.weights[rows[part]]
+            observed = np.isfinite(X) & (weights > 0)[:, None]
+            if not observed.all():
+                infinite = np.isinf(X) & (weights > 0)[:, None]
+                if text := first_bad_cell(X, infinite, "X", numbers[part], data.names):
+                    return text
+            n_rows, seen = n_rows + weights @ observed.any(1), seen | observed.any(0)
+            release_pages(data.X)
         wanted = self.n_components if COUNT.admits(self.n_components) else 1
         if wanted > (largest := self._largest_rank(n_rows, D)):
             return rank_error(wanted, largest, f"n_samples = {n_rows:g} and n_features = {D}")
-        if (empty := ~observed.any(0)).any():
-            return f"{column_label(data.names, int(empty.argmax()))} has no observed value"
+        if not seen.all():
+            return f"{column_label(data.names, int(seen.argmin()))} has no observed value"
         return None
 
     def __sklearn_tags__(self) -> Any:

@@ -1,19 +1,25 @@
 """The `PPCA` estimator."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
+import pandas as pd
 
-from prml_jax.batch.placement import Placement, select
+from prml_jax.batch.placement import Placement, place, select
 from prml_jax.batch.results import Results
-from prml_jax.estimators.base import Estimator
-from prml_jax.estimators.density import Tables
+from prml_jax.estimators.base import Estimator, Schema
+from prml_jax.estimators.density import Tables, table_footprint
 from prml_jax.estimators.jobs import Job
 from prml_jax.estimators.latent import LatentEstimator
+from prml_jax.estimators.layouts import Datasets, one_dataset
+from prml_jax.estimators.online import Seen
 from prml_jax.estimators.outcomes import Outcome, is_usable
 from prml_jax.estimators.parameters import COUNT, FLAG, one_of
+from prml_jax.estimators.tall import fit_tall, tile_length
+from prml_jax.iterate import Status
 from prml_jax.linalg import ELEMENTWISE_LIMIT
 from prml_jax.ppca.fitting import EIGH_LIMIT_FOR_FIT, Solver
 from prml_jax.ppca.tables import apparent_rank, fit_table, fit_table_and_rank
@@ -52,7 +58,8 @@ class PPCA(LatentEstimator):
         tol: EM stops when two steps in a row each gain less than this, in nats.
         max_iter: the most EM steps.
         warm_start: start EM from the last fit.
-        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        across_processes: under `jax.distributed`, each process passes its own rows of one table.
+        device: a JAX device or a name such as "gpu:1", or a list to share out the rows over.
         dtype: None means float64, or float32 on a TPU.
 
     Attributes:
@@ -73,7 +80,9 @@ class PPCA(LatentEstimator):
         "max_components": COUNT | one_of(None),
         "solver": one_of(*get_args(Solver)),
         "standardize": FLAG,
+        "across_processes": FLAG,
     }
+    _seen: Seen | None
     _shape_settings = ("n_components", "standardize")
 
     def __init__(
@@ -86,6 +95,7 @@ class PPCA(LatentEstimator):
         tol: float = 1e-6,
         max_iter: int = 10_000,
         warm_start: bool = False,
+        across_processes: bool = False,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
@@ -96,6 +106,7 @@ class PPCA(LatentEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
+        self.across_processes = across_processes
         self.device = device
         self.dtype = dtype
 
@@ -144,6 +155,59 @@ class PPCA(LatentEstimator):
                     yield tried[done], select(fits, done)
                 places = np.setdiff1d(places, tried[done])
             width = min(2 * width, widest)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to these rows and to all that came before, of which only a summary is kept.
+
+        Without gaps the result is that of one `fit`. A row's gaps are settled by the model of the
+        time when it is summarised.
+        """
+        data = self._labelled(one_dataset(X), y, sample_weight)
+        seen = Seen(np.zeros((0, data.X.shape[1])), np.zeros(0))
+        if self.__sklearn_is_fitted__():
+            self._check_columns(data)
+            n_rows = self._results[0].model.counts.max()
+            seen = self._seen or Seen.like(self.mean_, self.get_covariance(), n_rows)
+        self._check_cells(data, np.zeros(1, int))
+        seen = seen.followed_by(data.X, data.weights)
+        self.fit(pd.DataFrame(seen.X, columns=data.names, copy=False), None, seen.weights)
+        self._seen = seen.condensed(self._results[0], place(self.device, self.dtype))
+        return self
+
+    def _remember(self, schema: Schema) -> None:
+        super()._remember(schema)
+        self._seen = None
+
+    def _needs_tiles(self, job: Job) -> np.ndarray | bool:
+        sizes, D = job.data.ragged.sizes, job.data.X.shape[1]
+        if self.across_processes and job.data.layout != "single":
+            raise ValueError(
+                "across_processes is for one table; in a batch each process fits its own"
+            )
+        if self.across_processes or (len(sizes) == 1 and len(job.placement.devices) > 1):
+            return True
+        width = self._width(D)
+        large = table_footprint(sizes, D, width) > job.placement.comfortable()
+        return large & (sizes > 16 * tile_length(D, width))
+
+    def _fit_tiled(self, job: Job, dataset: int) -> Outcome:
+        on = dataclasses.replace(job.placement, devices=job.placement.devices[:1])
+        width = self._width(job.data.X.shape[1])
+
+        def fit_rows(X: np.ndarray, weights: np.ndarray, complete: bool) -> tuple:
+            tables = Tables(X[None], weights[None], np.array([width]), None)
+            return next(self._solve(on, tables, width, complete))[1]
+
+        return fit_tall(job, dataset, self, fit_rows)
+
+    def _obstacle(self, data: Datasets, dataset: int) -> str | None:
+        # One process must not refuse its rows while the others wait for it.
+        return None if self.across_processes else super()._obstacle(data, dataset)
+
+    def _cause(self, data: Datasets, dataset: int, status: int) -> str:
+        if self.across_processes:
+            return f"{Status(status)}: {super()._obstacle(data, dataset) or 'in another process'}"
+        return super()._cause(data, dataset, status)
 
     def _fit_batch(self, job: Job) -> Results:
         results, bound = super()._fit_batch(job), self.max_components

@@ -15,7 +15,7 @@ from prml_jax.ppca import inference, spectrum
 from prml_jax.ppca.data import Data, Params, Stats, compress, standardize
 from prml_jax.ppca.fitting import admit, judge_noise, require_rank, too_few_degrees
 from prml_jax.ppca.solver import resolution
-from prml_jax.ppca.updates import expand, regress
+from prml_jax.ppca.updates import expand, regress, sums
 
 # The most that one leap may divide a noise variance by.
 LONGEST_LEAP = 10
@@ -58,7 +58,7 @@ def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, ""]]:
 
 def m_step(stats: Stats, data: Data) -> Params:
     """W as in PPCA, (12.69), and Ψ = diag{S − W Σₙ E[zₙ](xₙ − x̄)ᵀ / N}, (12.70)."""
-    return regress(stats, data)
+    return regress(sums(stats, data), data.sample_mean)
 
 
 def _leap(old: Params, new: Params, stats: Stats, data: Data) -> Float[Array, " D"]:

@@ -1,0 +1,113 @@
+"""PPCA of a table that is seen one block of rows at a time.
+
+The functions of a block give sums, which add up over blocks. Blocks come less a common origin.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from prml_jax.anderson import Step, ascend
+from prml_jax.iterate import Info, Status, on_host
+from prml_jax.linalg import inverse_roots
+from prml_jax.numerics import full_precision, positive_or
+from prml_jax.ppca.data import Data, Params
+from prml_jax.ppca.inference import condition
+from prml_jax.ppca.solver import Scalar, resolution, to_params, to_vector
+from prml_jax.ppca.updates import Sums, expanded_m_step_on, sums
+
+Block = Float[Array, "N D"]
+Weights = Float[Array, " N"]
+
+
+class Totals(NamedTuple):
+    """Weighted sums over each column's observed values, and over the rows that have any."""
+
+    counts: Float[Array, " D"]
+    values: Float[Array, " D"]
+    squares: Float[Array, " D"]
+    n_rows: Scalar
+    n_gaps: Scalar
+
+
+def _about_origin(X: Block, weights: Weights) -> Data:
+    present = (weights > 0) & ~jnp.isnan(X.T)
+    observed, origin = present.astype(X.dtype), jnp.zeros_like(X[0])
+    return Data(jnp.where(present, X.T, 0), observed, weights * present.any(0), origin)
+
+
+@full_precision
+def totals(X: Block, weights: Weights) -> Totals:
+    data = _about_origin(X, weights)
+    n_gaps = data.weights @ (X.shape[1] - data.row_counts)
+    values = data.centred @ data.weights
+    return Totals(data.column_counts, values, data.column_squares, data.weights.sum(), n_gaps)
+
+
+@full_precision
+def scatter(X: Block, weights: Weights) -> Float[Array, "D D"]:
+    """Σₙ xₙxₙᵀ, for rows without gaps."""
+    data = _about_origin(X, weights)
+    return (data.centred * data.weights) @ data.centred.T
+
+
+@full_precision
+def expected_scatter(
+    X: Block, weights: Weights, params: Params
+) -> tuple[Scalar, Float[Array, " D"], Float[Array, "D D"]]:
+    """N, Σₙ E[xₙ] and Σₙ E[xₙxₙᵀ], given each row's observed entries."""
+    (mean, W, sigma2), data = params, _about_origin(X, weights)
+    (z, covariance), _ = condition(params, data)
+    gap = 1 - data.masked(jnp.ones_like(data.centred))
+    filled = data.centred + gap * (W @ z + mean[:, None])
+    root = jnp.einsum("kin,ijn->kjn", inverse_roots(covariance)[0], covariance)
+    spread = jnp.einsum("dj,kjn->dkn", W, root) * (gap * jnp.sqrt(data.weights))[:, None]
+    spread = spread.reshape(len(W), -1)
+    uncertain = spread @ spread.T + sigma2 * jnp.diag(gap @ data.weights)
+    weighted = filled * data.weights
+    return data.weights.sum(), weighted.sum(1), weighted @ filled.T + uncertain
+
+
+@jax.jit
+def rows_like(covariance: Float[Array, "D D"]) -> Float[Array, "2*D D"]:
+    """2D rows with mean zero and this covariance, which are all that a fit sees of complete data."""
+    deviation = jnp.sqrt(jnp.maximum(jnp.diagonal(covariance), 0))
+    unit = positive_or(deviation, 1)
+    values, vectors = jnp.linalg.eigh(covariance / unit / unit[:, None])
+    rows = (vectors * jnp.sqrt(len(values) * jnp.maximum(values, 0))).T * deviation
+    return jnp.concatenate([rows, -rows])
+
+
+@full_precision
+def e_step_sums(
+    X: Block, weights: Weights, scale: Float[Array, " D"], params: Params, rank: ArrayLike
+) -> tuple[Scalar, Sums, Scalar]:
+    """The block's log-likelihood, its part in the M-step, and its residual count."""
+    data = _about_origin(X / scale, weights)
+    stats, log_densities = condition(params, data)
+    return data.weights @ log_densities, sums(stats, data), data.residual_count(rank)
+
+
+def maximise_by_passes(
+    one_pass: Callable[[Params], tuple[Scalar, Sums]],
+    start: Params,
+    variance: Scalar,
+    precision: jnp.dtype,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+) -> tuple[Params, Info]:
+    """EM as in `maximise_likelihood`, where `one_pass` reads the rows and works in `precision`."""
+    D, m_step = len(start.mean), jax.jit(expanded_m_step_on)
+
+    def update(vector: Array) -> Step:
+        params = to_params(vector, variance, D)
+        value, total = one_pass(params)
+        error = resolution(total.counts.sum(), (params.noise_variance / variance).astype(precision))
+        return Step(value, error, to_vector(m_step(total, jnp.zeros(D)), variance))
+
+    first, running = to_vector(start, variance), jnp.int32(Status.RUNNING)
+    best, info = ascend(update, first, running, tol, max_iter, loop=on_host)
+    return to_params(best, variance, D), info
