@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from prml_jax import ppca, rvm
 from prml_jax.numerics import full_precision, positive_or
 from prml_jax.ppca.tables import ScaledModel
+from prml_jax.rvm.laplace import without_unused
 from prml_jax.rvm.model import Rows, SparseModel
 
 CHALLENGERS = 4
@@ -77,3 +78,30 @@ def rvm_objective(params: Variances, context: tuple[rvm.Data, Array]) -> Float[A
     data, fixed = context
     noise = positive_or(fixed, params.noise_variance)
     return rvm.log_evidence_of_variances(params.prior_variance, noise, data)
+
+
+class ModeAndVariances(NamedTuple):
+    weights: Float[Array, " K"]
+    intercept: Float[Array, ""]
+    prior_variance: Float[Array, " more"]
+
+
+@full_precision
+def rvc_problem(
+    model: SparseModel, rows: Rows, fit_intercept: ArrayLike
+) -> tuple[ModeAndVariances, tuple]:
+    """The weights under the fitted α, and α under the regression that those weights give."""
+    rows, posterior = without_unused(rows), model.posterior
+    own = rows._replace(inputs=model.design(rows.inputs))
+    regression = rvm.linearise(own.inputs @ posterior.mean + posterior.intercept, rows)
+    variances, context = rvm_problem(model, regression, fit_intercept, True)
+    params = ModeAndVariances(posterior.mean, posterior.intercept, variances.prior_variance)
+    return params, (model.alpha, own, jnp.asarray(fit_intercept), context)
+
+
+def rvc_objective(params: ModeAndVariances, context: tuple) -> Float[Array, ""]:
+    """(7.109) plus (7.118). They share no parameter, so each must be at its own maximum."""
+    alpha, rows, fit_intercept, (data, unit) = context
+    evidence = rvm.log_evidence_of_variances(params.prior_variance, unit, data)
+    intercept = fit_intercept * params.intercept
+    return rvm.log_posterior(params.weights, intercept, alpha, rows) + evidence

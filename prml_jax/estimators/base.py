@@ -23,15 +23,17 @@ from prml_jax.iterate import Status
 
 
 class Schema(NamedTuple):
-    """What a fit knows of its data: the columns of X, and the shape of one row of y."""
+    """What a fit knows of its data: the columns of X, one row of y's shape, and the classes."""
 
     n_features: int
     names: list[str] | None
     target_shape: tuple[int, ...]
+    classes: list | None = None
 
     @classmethod
     def of(cls, data: Datasets) -> "Schema":
-        return cls(data.X.shape[1], data.names, () if data.y is None else data.y.shape[1:])
+        target_shape = () if data.y is None else data.y.shape[1:]
+        return cls(data.X.shape[1], data.names, target_shape, data.classes)
 
     @property
     def n_targets(self) -> int:
@@ -78,6 +80,10 @@ class Estimator(BaseEstimator):
     def _certificate(self) -> Any:
         """The `Certificate` by which `check_fit` judges this model."""
         raise NotImplementedError
+
+    def _for_checking(self, data: Datasets, results: Results) -> tuple[Datasets, np.ndarray]:
+        """`data` with y as the fit saw it, and which of `results` hold a model."""
+        return data, np.ones(len(results), bool)
 
     def _with_targets(self, data: Datasets, y: Any) -> Datasets:
         return data

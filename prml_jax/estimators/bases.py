@@ -16,7 +16,7 @@ from prml_jax.estimators.outcomes import Outcome, Shift
 from prml_jax.rvm.climb import FEW_BASES
 from prml_jax.rvm.intervals import Training
 from prml_jax.rvm.kernels import Kernel
-from prml_jax.rvm.machines import Width, fit_columns, fit_kernel
+from prml_jax.rvm.machines import REGRESSION, Task, Width, fit_columns, fit_kernel
 from prml_jax.rvm.model import Rows, Settings, SparseModel
 
 # Every row is a candidate up to 8,192 rows. Beyond that, as many as keep the design to this size.
@@ -29,6 +29,11 @@ class Bases:
     """The columns of X. `ignores_offsets` says that shifting X leaves predictions as they are."""
 
     ignores_offsets: bool = False
+    task: Task = REGRESSION
+
+    @property
+    def regresses(self) -> bool:
+        return self.task == REGRESSION
 
     def count(self, N: int, D: int) -> int:
         return max(column_bucket(D), 16)
@@ -56,8 +61,8 @@ class Bases:
 
     def fit(self, on: Placement, chunk: tuple, settings: Settings, solver: str, slots: int) -> Any:
         _, N, D = chunk[0].inputs.shape
-        footprint = self.footprint(N, D, slots)
-        return on.each(fit_columns, chunk, (settings,), footprint, solver=solver, slots=slots)
+        options = {"solver": solver, "slots": slots, "task": self.task}
+        return on.each(fit_columns, chunk, (settings,), self.footprint(N, D, slots), **options)
 
     def training(self, rows: Rows, model: SparseModel) -> Any:
         """What to keep of the rows."""
@@ -86,7 +91,9 @@ class _OneForEachRow(Bases):
         return N
 
     def first_slots(self, N: int, D: int) -> int:
-        return 16 if N <= FEW_BASES else super().first_slots(N, D)
+        # A label says less than a number does, so a classifier keeps fewer bases.
+        few_rows = FEW_BASES if self.regresses else 384
+        return super().first_slots(N, D) if few_rows < N else 16
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
         # The jump keeps small datasets off the shortlist, where they could find another optimum.
@@ -169,7 +176,8 @@ class NamedKernel(_OneForEachRow):
 
     def first_slots(self, N: int, D: int) -> int:
         # A search ends where its slots fill, so their number must not depend on the padding.
-        return (32 if N <= FEW_BASES else 64) if self.searches else super().first_slots(N, D)
+        searching = 64 if N > FEW_BASES and self.regresses else 32
+        return searching if self.searches else super().first_slots(N, D)
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
         return super().seconds(N, D) * (10 if self.searches else 1)
@@ -191,12 +199,12 @@ class NamedKernel(_OneForEachRow):
         gamma = np.asarray(self.kernel.gamma, float)
         kernel = self.kernel.with_gamma(pad_axis(gamma, 0, D) if gamma.ndim else np.full(D, gamma))
         options = {"solver": solver, "slots": slots, "each_column": self.each_column}
-        options["n_candidates"] = self.count(N, D)
+        options |= {"n_candidates": self.count(N, D), "task": self.task}
         shared = (settings, kernel, self.width)
         return on.each(fit_kernel, chunk, shared, self.footprint(N, D, slots), **options)
 
     def training(self, rows: Rows, model: SparseModel) -> Training | None:
-        if not self.kernel.stationary:
+        if not (self.kernel.stationary and self.regresses):
             return None
         inputs, _, weights = map(np.asarray, self.prepare(rows))
         return Training(np.where(weights[..., None] > 0, inputs, 0), weights)  # type: ignore[arg-type]

@@ -48,3 +48,18 @@ def regression_certificate(bases: Bases, fit_intercept: bool, fixed_noise: bool)
         footprint,
         (fit_intercept, fixed_noise),
     )
+
+
+def classification_certificate(bases: Bases, fit_intercept: bool) -> Certificate:
+    """That the fit is the fixed point of PRML 7.2.3.
+
+    The weights maximise (7.109) under the fitted α. And α, the pruned included, is at a local
+    maximum of (7.118) with B and t̂ held at those weights. That is not a maximum of (7.114), in
+    which B moves with α; and nothing is said of the kernel's width.
+    """
+    return regression_certificate(bases, fit_intercept, True)._replace(
+        restate=fitted.rvc_problem,
+        objective=fitted.rvc_objective,
+        constraints=fitted.ModeAndVariances(None, None, positive),  # type: ignore[arg-type]
+        shared=(fit_intercept,),
+    )

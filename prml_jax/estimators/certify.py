@@ -90,6 +90,7 @@ def check_fit(
     else:
         raise ValueError("model must be a fitted estimator or, to take groups, fit_many's result")
     data = estimator._labelled(data, y, sample_weight)
+    data, modelled = estimator._for_checking(data, query.results)
     T = estimator._schema.n_targets
     if data.y is not None and data.y[0].size != T:
         raise ValueError(f"y has {data.y[0].size} targets, but {T} were fitted")
@@ -106,6 +107,7 @@ def check_fit(
             failed = query.chosen[dataset] < 0
             skipped[labels[dataset]] = "the fit failed" if failed else "the noise is at its floor"
             chosen[dataset] = -1
+        chosen[~modelled[chosen]] = -1
         judged = {
             dataset: (reports, at)
             for datasets, reports in _judge(

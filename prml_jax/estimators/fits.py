@@ -22,7 +22,8 @@ class Fits(Mapping[Hashable, Any]):
     """A fitted estimator for each usable dataset, by group label or position.
 
     Estimators are built on demand from stacked arrays. The batched methods take any layout that
-    `fit_many` takes, and answer in the same one. Rows of a failed dataset come back as NaN.
+    `fit_many` takes, and answer in the same one. Rows of a failed dataset come back as NaN, or
+    as None where labels are not numbers.
 
     Attributes:
         estimator: the unfitted model whose settings all the fits share.
@@ -92,7 +93,7 @@ class Fits(Mapping[Hashable, Any]):
         return table
 
     def predict(self, X: Any, groups: Any = None, *, return_std: bool = False) -> Any:
-        """Each dataset's predictions for its rows, and their deviations if asked."""
+        """Each dataset's predictions or labels for its rows; a regressor's deviations if asked."""
         return self._answer("predict", X, groups, return_std)
 
     def predict_interval(self, X: Any, groups: Any = None, *, coverage: float = 0.95) -> Any:
@@ -100,7 +101,7 @@ class Fits(Mapping[Hashable, Any]):
         return self._answer("predict_interval", X, groups, coverage)
 
     def predict_proba(self, X: Any, groups: Any = None) -> Any:
-        """Each row's probability of each class."""
+        """Each row's probability of each of `estimator.classes_`, or of each cluster."""
         return self._answer("predict_proba", X, groups)
 
     def decision_function(self, X: Any, groups: Any = None) -> Any:

@@ -29,6 +29,7 @@ class Datasets:
     y: np.ndarray | None = None
     weights: Float[np.ndarray, " rows"] | None = None
     source_rows: Int[np.ndarray, " rows"] | None = None  # for a part of a larger table
+    classes: list | None = None  # the labels that a classifier's y indicates
 
     def __len__(self) -> int:
         return len(self.labels)

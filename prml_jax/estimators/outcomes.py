@@ -24,12 +24,16 @@ class Shift(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One fit. `training` holds the rows that a model's intervals need, if any."""
+    """One fit. `training` holds the rows that a model's intervals need, if any.
+
+    `has_class` says whether the dataset has a row of the class that this fit is for.
+    """
 
     model: Any
     info: Info
     shift: Shift
     training: Any = None
+    has_class: Any = None
 
 
 _WARNINGS = {

@@ -1,12 +1,14 @@
 """The RVM's objectives, as the book writes them. No update is used here, nor are these in one."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax.nn import log_sigmoid
+from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.gaussian import Gaussian
 from prml_jax.linalg import inverse_root
 from prml_jax.numerics import full_precision
 from prml_jax.rvm.data import Data, Params
+from prml_jax.rvm.model import Rows
 
 
 @full_precision
@@ -45,3 +47,18 @@ def expected_log_likelihood(params: Params, stats: Gaussian, data: Data) -> Floa
     alpha = jnp.where(kept, params.alpha, 1)
     prior = 0.5 * jnp.log(alpha / (2 * jnp.pi)) - 0.5 * alpha * (m**2 + jnp.diagonal(Sigma))
     return likelihood + jnp.where(kept, prior, 0).sum()
+
+
+@full_precision
+def log_posterior(
+    weights: Float[Array, " M"], intercept: ArrayLike, alpha: Float[Array, " M"], rows: Rows
+) -> Float[Array, ""]:
+    """Σ{t ln y + (1 − t) ln(1 − y)} − ½wᵀAw, (7.109), for a classifier with y = σ(wᵀφ), (7.108).
+
+    The intercept's prior is flat, and a pruned basis has no weight.
+    """
+    Phi, t, frequencies = rows
+    kept = jnp.isfinite(alpha)
+    w, A = jnp.where(kept, weights, 0), jnp.where(kept, alpha, 0)
+    a = Phi @ w + intercept
+    return frequencies @ (t * log_sigmoid(a) + (1 - t) * log_sigmoid(-a)) - 0.5 * A @ w**2

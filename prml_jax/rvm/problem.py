@@ -29,7 +29,6 @@ class Problem(NamedTuple):
     least_noise: Float[Array, ""]
     most_noise: Float[Array, ""]
     may_swap: ArrayLike = True
-    may_add: ArrayLike = True
 
     @property
     def max_ratio(self) -> float:
