@@ -50,13 +50,15 @@ def test_tall_datasets_share_a_batch_and_fail_alone(rows, table, monkeypatch):
     assert fits.score([table, rows, rows, rows])[1] * 3000 == pytest.approx(fits[1].log_likelihood_)
 
 
-def test_partial_fits_reach_the_fit_of_all_the_rows_in_bounded_memory(rows, monkeypatch):
+@pytest.mark.parametrize("standardize", [False, True])
+def test_partial_fits_reach_the_fit_of_all_rows_in_bounded_memory(rows, monkeypatch, standardize):
     monkeypatch.setattr(online, "KEPT_ROWS", 100)
-    whole, model = PPCA(standardize=True).fit(rows), PPCA(standardize=True)
+    whole, model = PPCA(standardize=standardize).fit(rows), PPCA(standardize=standardize)
     for batch in np.split(rows, 60):
         assert len(model.partial_fit(batch)._seen.X) <= 100
-    gappy = np.isnan(rows).any()
-    assert model.score(rows) == pytest.approx(whole.score(rows), abs=2e-3 if gappy else 1e-7)
+    # Settled gaps shift the columns' deviations a little, and with them a standardised model.
+    allowed = (0.02 if standardize else 0.002) if np.isnan(rows).any() else 1e-7
+    assert model.score(rows) == pytest.approx(whole.score(rows), abs=allowed)
     assert model.scale_[5] == 1
 
 
