@@ -4,6 +4,8 @@ A slip takes the production function's result and the problem's arguments, and r
 for some leaves of the result. Those leaves, and no others, must then be blamed.
 """
 
+from statistics import NormalDist
+
 import numpy as np
 
 SLIPS = {}
@@ -244,3 +246,30 @@ def weights_left_out_of_9_13(right, model, data):
 @slip("ppca.mixture.m_step")
 def row_weights_left_out_of_9_22(right, stats, data):
     return {"weights": stats.responsibilities.mean(1)}
+
+
+@slip("rvm.laplace_posterior")
+def y_for_y_times_1_minus_y_in_7_111(right, alpha, rows):
+    design = np.column_stack([rows.inputs, np.ones(len(rows.inputs))])
+    y = 1 / (1 + np.exp(-design @ np.append(right.weights, right.intercept)))
+    precision = design.T * rows.weights * y @ design + np.diag(np.append(alpha, 0))
+    return {"covariance": np.linalg.inv(precision)[:-1, :-1]}
+
+
+@slip("rvm.laplace_posterior")
+def row_weights_left_out_of_7_112(right, alpha, rows):
+    y = 1 / (1 + np.exp(-rows.inputs @ right.weights - right.intercept))
+    return {"weights": (rows.targets - y) @ rows.inputs / alpha}
+
+
+@slip("rvm.laplace_posterior")
+def determinant_not_halved_in_7_114(right, alpha, rows):
+    return {"log_evidence": right.log_evidence + np.linalg.slogdet(right.covariance)[1] / 2}
+
+
+@slip("rvm.log_odds")
+def intercepts_variance_left_out_of_4_154(right, posterior, phi):
+    centred = phi - posterior.design_mean
+    variance = ((posterior.root @ centred) ** 2).sum()
+    mean = posterior.target_mean + centred @ posterior.mean
+    return {"probability": np.float64(NormalDist().cdf(mean / (8 / np.pi + variance) ** 0.5))}

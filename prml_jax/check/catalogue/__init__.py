@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from prml_jax.check.catalogue import gaussian, latent, ppca, rvm
+from prml_jax.check.catalogue import gaussian, latent, ppca, rvc, rvm
 from prml_jax.check.catalogue.claims import Equals, Maximises
 from prml_jax.check.catalogue.entry import CatalogueReport, Entry, Row
 
-ENTRIES = (*gaussian.ENTRIES, *ppca.ENTRIES, *latent.ENTRIES, *rvm.ENTRIES)
+ENTRIES = (*gaussian.ENTRIES, *ppca.ENTRIES, *latent.ENTRIES, *rvm.ENTRIES, *rvc.ENTRIES)
 
 
 def run_catalogue(entries: Iterable[Entry] = ENTRIES, *, seed: int = 0) -> CatalogueReport:
