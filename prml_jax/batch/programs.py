@@ -6,13 +6,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib.version
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 # LLVM's higher levels unroll these small loops to no gain, and take longer over it.
-CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jaxlib.version.__version_info__ < (0, 11):
+    # The older code generator takes half the time, for programs a few percent slower.
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def _looped(member: Callable, count: Int[Array, " 1"], chunk: PyTree, shared: PyTree) -> PyTree:

@@ -83,7 +83,7 @@ def check_fit(
     """
     estimator: Estimator
     if isinstance(model, Fits):
-        estimator, (query, data) = model.estimator, model._query(X, groups, cells=False)
+        estimator, (query, data) = model.estimator, Fits._query(model, X, groups, cells=False)
     elif isinstance(model, Estimator) and groups is None:
         estimator = model
         query, data = estimator._query(X, cells=False)

@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("matplotlib") is None:
-    raise ImportError("pictures need matplotlib: pip install 'prml-jax[plot]'")
+    raise ImportError("pictures need matplotlib: in a clone, pip install '.[plot]'")
 
 from prml_jax.plot.batches import groups
 from prml_jax.plot.components import explained_variance, latent, loadings

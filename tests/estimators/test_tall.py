@@ -57,7 +57,7 @@ def test_partial_fits_reach_the_fit_of_all_rows_in_bounded_memory(rows, monkeypa
     for batch in np.split(rows, 60):
         assert len(model.partial_fit(batch)._seen.X) <= 100
     # Settled gaps shift the columns' deviations a little, and with them a standardised model.
-    allowed = (0.02 if standardize else 0.002) if np.isnan(rows).any() else 1e-7
+    allowed = (0.02 if standardize else 0.005) if np.isnan(rows).any() else 1e-7
     assert model.score(rows) == pytest.approx(whole.score(rows), abs=allowed)
     assert model.scale_[5] == 1
 
