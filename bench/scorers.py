@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 from scipy.spatial import distance
 
 
@@ -31,10 +31,12 @@ def rbf(X, Y, gamma):
 
 
 def log_evidence(design, t, alpha, beta):
-    """PRML (7.85), without an intercept."""
-    factor = np.linalg.cholesky(np.eye(len(t)) / beta + design / alpha @ design.T)
-    whitened = linalg.solve_triangular(factor, t, lower=True)
-    return -0.5 * (len(t) * np.log(2 * np.pi) + whitened @ whitened) - np.log(np.diag(factor)).sum()
+    """PRML (7.85), without an intercept. A peer's α that is not positive counts as pruned."""
+    scaled = design[:, alpha > 0] * np.sqrt(beta / alpha[alpha > 0])
+    U, lengths, _ = np.linalg.svd(scaled, full_matrices=False)
+    along = U.T @ t
+    misfit = ((t - U @ along) ** 2).sum() + (along**2 / (1 + lengths**2)).sum()
+    return -0.5 * (len(t) * np.log(2 * np.pi / beta) + np.log1p(lengths**2).sum() + beta * misfit)
 
 
 def log_densities(X, mean, W, noise):
