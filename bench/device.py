@@ -1,4 +1,4 @@
-"""The numerical tests and the batch benchmarks on whatever device JAX has: `python -m bench.device`.
+"""The numerical tests and the batch benchmarks on JAX's device: `python -m bench.device`.
 
 It stops starting work in time to end within eight minutes, and writes device-figures.json.
 """

@@ -1,4 +1,4 @@
-"""Float32 beside float64 on each benchmark row, both scored in float64: `python -m bench.precision`."""
+"""Float32 beside float64 on each row, both scored in float64: `python -m bench.precision`."""
 
 import sys
 import warnings

@@ -141,7 +141,7 @@ def _peer_in(case, number, processes, threads):
 
 
 def peer(case, number):
-    """For a batch, a single-threaded process on each core; else the better of one thread and all."""
+    """For a batch, one single-threaded process a core; else the better of one thread and all."""
     if case.n_sets > 1:
         n_sets = min(ROWS[case.name].rivals[number][0].n_sets or case.n_sets, case.n_sets)
         return _peer_in(case, number, min(joblib.cpu_count(), n_sets), 1)

@@ -14,9 +14,9 @@ from prml_jax import RVR, fit_many
 REPETITIONS = 100
 
 
-def sinc(rng, noise):
+def sinc(noise):
     X = SINC.on_grid(REPETITIONS, 100)
-    return X, SINC.truth(X) + noise(rng, X.shape[:2]), SINC.on_grid(REPETITIONS, 1000)
+    return X, SINC.truth(X) + noise, SINC.on_grid(REPETITIONS, 1000)
 
 
 def friedman(signal):
@@ -26,10 +26,10 @@ def friedman(signal):
 # The signal, its data, whether the error is a root, and the paper's error and vectors.
 ROWS = {
     "sinc, Gaussian noise (RMSE)": (
-        SINC, lambda rng: sinc(rng, lambda rng, shape: rng.normal(0, 0.1, shape)), True, 0.0326, 6.7,
+        SINC, lambda rng: sinc(rng.normal(0, 0.1, (REPETITIONS, 100))), True, 0.0326, 6.7,
     ),
     "sinc, uniform noise (RMSE)": (
-        SINC, lambda rng: sinc(rng, lambda rng, shape: rng.uniform(-0.1, 0.1, shape)), True, 0.0187, 7.0,
+        SINC, lambda rng: sinc(rng.uniform(-0.1, 0.1, (REPETITIONS, 100))), True, 0.0187, 7.0,
     ),
     "Friedman 2 (MSE)": (FRIEDMAN2, friedman(FRIEDMAN2), False, 3505, 6.9),
     "Friedman 3 (MSE)": (FRIEDMAN3, friedman(FRIEDMAN3), False, 0.0164, 11.5),

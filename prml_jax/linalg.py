@@ -69,6 +69,6 @@ def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> 
     return sum_leading(roots * sum_leading(roots.swapaxes(0, 1) * b[:, None])[:, None])
 
 
-def sum_leading(terms: Float[Array, "few *rest"]) -> Float[Array, "*rest"]:
+def sum_leading(terms: Float[Array, "few *rest"] | list[Array]) -> Float[Array, "*rest"]:
     """The sum over a short first axis, as additions, which XLA fuses with what makes the terms."""
     return sum(terms[1:], terms[0])

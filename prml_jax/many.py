@@ -73,11 +73,7 @@ def fit_many(
     done: list[_Page] = []
     with progress_bar(total, progress) as bar:
         for data in pages:
-            schema = Schema.of(data)
-            if done and schema != done[0].schema and not model._takes_kernel_matrices:
-                raise ValueError(
-                    f"dataset {data.label(0)!r} has {schema}, but the first had {done[0].schema}"
-                )
+            data = model._like(data, done[0].schema) if done else data
             job = Job(data, placement, _warm(model, data, start), bar.update)
             done.append(_fit_page(model, job, checkpoint))
             bar.update(sum(len(page.results) for page in done) - bar.n)
@@ -107,6 +103,8 @@ def _pages(
     model: Estimator, X: Any, y: Any, groups: Any, sample_weight: Any, whole: bool
 ) -> tuple[Iterable[Datasets], int | None]:
     """The pages of a batch, and how many fits they make if that is known."""
+    if isinstance(X, pd.api.typing.DataFrameGroupBy):
+        raise ValueError("X is a groupby: pass the table itself, and its key columns as groups")
     if isinstance(X, Iterator):
         if groups is not None:
             raise ValueError("an iterator yields one dataset at a time, so it takes no groups")

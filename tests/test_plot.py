@@ -133,5 +133,5 @@ def test_the_wrong_kind_of_model_is_refused():
 
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"prml-jax\[plot\]"):
+    with pytest.raises(ImportError, match=r"pip install .*\[plot\]"):
         importlib.reload(plot)

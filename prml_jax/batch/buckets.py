@@ -1,8 +1,10 @@
 """Rounding sizes up to a few shapes, since each shape costs a compilation."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -15,6 +17,7 @@ MOST_BUCKETS = 8
 # Padding that adds less than this to a batch is cheaper than another program.
 SPARE_SECONDS = 0.3
 SPARE_SHARE = 0.1
+ALIGNMENT = 64
 
 
 def row_buckets(
@@ -50,5 +53,18 @@ def pad_axis(array: Any, axis: int, length: int) -> Any:
     shape[axis] = length - shape[axis]
     if shape[axis] == 0:
         return array
-    xp = array.__array_namespace__()
-    return xp.concat([array, xp.zeros(shape, dtype=array.dtype)], axis=axis)
+    if not isinstance(array, np.ndarray):
+        return jnp.concat([array, jnp.zeros(shape, array.dtype)], axis=axis)
+    shape[axis] = length
+    padded = aligned(np.zeros, shape, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def aligned(allocate: Callable, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """A new array that XLA can read in place, where it would copy any other."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 2**14:
+        return allocate(shape, dtype)
+    raw = allocate(size + ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)

@@ -25,23 +25,24 @@ def map_chunks(
     footprint: Callable[[int], int],
     placement: Placement,
     progress: Callable[[int], object] | None = None,
+    *,
+    cheap: bool = False,
 ) -> Iterator[Result]:
     """`work(members, kind)` for chunks whose members are of one kind, on every core.
 
     Members of a negative kind are left out. `progress` is told how many each chunk held.
+    Members that are `cheap` are not worth a thread until they fill a chunk.
     """
-    order = np.argsort(kinds, kind="stable")
-    distinct, firsts = np.unique(kinds[order], return_index=True)
     groups = [
-        (kind, members, footprint(kind))
-        for kind, members in zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)
+        (kind, np.flatnonzero(kinds == kind), footprint(kind))
+        for kind in sorted(set(kinds.tolist()))
         if kind >= 0
     ]
     workers = placement.workers(max((size for _, _, size in groups), default=1))
     chunks = []
     # Large kinds go first, so that small chunks even out the threads at the end.
     for kind, members, size in reversed(groups):
-        shares = 1 if placement.vectorised or workers == 1 else 2 * workers
+        shares = 1 if cheap or placement.vectorised or workers == 1 else 2 * workers
         length = min(placement.capacity(size), -(-len(members) // shares))
         chunks += [(members[at : at + length], kind) for at in range(0, len(members), length)]
 

@@ -13,11 +13,12 @@ import psutil
 from jaxtyping import PyTree
 
 from prml_jax.batch.buckets import pad_axis
+from prml_jax.batch.packing import Packed, pack, unpack
 from prml_jax.batch.programs import program
 
-LOOP_BYTES = 2**24
+LOOP_BYTES = 2**25
 HOST_BYTES = 2**29
-LONGEST_LOOP = 32
+LONGEST_LOOP = 128
 WIDEST_VECTOR = 2**14
 
 
@@ -52,17 +53,19 @@ class Placement:
                 f"{self.devices[0].platform} has {memory / 2**30:,.1f} GiB"
             )
 
+    def room(self) -> int:
+        """The floats that a device can hold."""
+        return _memory(self.devices[0]) // self.dtype.itemsize
+
     def comfortable(self) -> int:
         """The footprint beyond which a job that can go by tiles should."""
-        return (
-            _memory(self.devices[0]) // 2 if self.vectorised else HOST_BYTES
-        ) // self.dtype.itemsize
+        return self.room() // 2 if self.vectorised else HOST_BYTES // self.dtype.itemsize
 
     def workers(self, footprint: int) -> int:
         """Threads that feed chunks. On an accelerator, one loads while the other computes."""
         if len(self.devices) > 1:
             return 1 if self.devices[0].platform == "cpu" else 2
-        room = _memory(self.devices[0]) // (2 * footprint * self.dtype.itemsize)
+        room = self.room() // (2 * footprint)
         return max(1, min(2 if self.vectorised else _cores(), room))
 
     def capacity(self, footprint: int) -> int:
@@ -103,11 +106,15 @@ class Placement:
             # Idle lanes cost arithmetic here, so a short chunk takes a narrower program.
             while length >= 4 * max(-(-size // n_devices), 1):
                 length //= 4
-        counts = np.clip(size - length * np.arange(n_devices, dtype=np.int32), 0, length)
+        counts = np.array(
+            [min(max(size - length * at, 0), length) for at in range(n_devices)], "i4"
+        )
         with self.entered():
             chunk = jax.tree.map(lambda x: pad_axis(self._cast(x), 0, length * n_devices), chunk)
-            results = run(counts, chunk, jax.tree.map(self._cast, shared))
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[:size], results)
+            results = run(counts, chunk, pack(jax.tree.map(self._cast, shared), np))
+        # A view of a few results would keep the whole chunk's alive.
+        rows = [np.array(np.asarray(x)[:size], copy=size < length or None) for x in results.rows]
+        return unpack(Packed(rows, results.layout))
 
     def _cast(self, value: Any) -> Any:
         """One dtype for each kind of value, so that no spelling of an argument compiles anew."""

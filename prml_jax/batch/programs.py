@@ -12,6 +12,8 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
+from prml_jax.batch.packing import Packed, pack, unpack
+
 # LLVM's higher levels unroll these small loops to no gain, and take longer over it.
 CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jaxlib.version.__version_info__ < (0, 11):
@@ -55,11 +57,12 @@ def program(
 ) -> Callable:
     """`function(*member, *shared, **options)` over a chunk, which several devices split evenly.
 
-    The program takes each device's number of real members, the chunk and `shared`.
+    The program takes each device's number of real members, the chunk and `shared`, which is
+    packed, as each result is.
     """
 
-    def member(own: tuple, shared: tuple) -> PyTree:
-        return function(*own, *shared, **dict(options))
+    def member(own: tuple, shared: Packed) -> Packed:
+        return pack(function(*own, *unpack(shared), **dict(options)), jnp)
 
     mapped = functools.partial(_vectorised if vectorised else _looped, member)
     if len(devices) > 1:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
+from prml_jax.batch.buckets import aligned
 from prml_jax.batch.chunks import map_chunks
 from prml_jax.batch.placement import Placement, select
 from prml_jax.batch.ragged import Ragged
@@ -65,7 +66,7 @@ def map_rows(
             output[rows[real]] = value[real]
 
     blocks = np.where(chosen < 0, -1, results.block[chosen])
-    for _ in map_chunks(fill, blocks, footprint, placement):
+    for _ in map_chunks(fill, blocks, footprint, placement, cheap=True):
         pass
     return outputs
 
@@ -78,7 +79,11 @@ def take_rows(
         with placement.entered():
             return table[rows].astype(placement.dtype)
     # `take` is the faster, but would first copy a whole table that is not contiguous.
-    taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
+    if table.flags.c_contiguous:
+        taken = aligned(np.empty, rows.shape + table.shape[1:], table.dtype)
+        table.take(rows, axis=0, out=taken, mode="clip")
+    else:
+        taken = table[rows]
     release_pages(table)
     return taken.astype(np.float64, copy=False)
 

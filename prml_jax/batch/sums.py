@@ -32,15 +32,20 @@ class TiledTable(NamedTuple):
         with jax.enable_x64(self.placement.devices[0].platform != "tpu"):
             return jax.tree.map(np.asarray, multihost_utils.process_allgather(arrays))
 
-    def total(self, function: Callable, origin: Float[np.ndarray, " D"], *shared: Any) -> PyTree:
+    def total(
+        self, function: Callable, origin: Float[np.ndarray, " D"], *shared: Any, **options: Any
+    ) -> PyTree:
         """The sum, in float64, of `function(rows − origin, weights, *shared)` over the tiles."""
         on = self.placement
 
         def work(members: np.ndarray, _: int) -> PyTree:
             rows, real = self.tiles.padded(members, self.length)
             weights = real * (1.0 if self.weights is None else self.weights[rows])
-            chunk = (take_rows(self.table, rows, on) - origin, weights)
-            return _sum_first_axis(on.each(function, chunk, shared, self.footprint))
+            X = take_rows(self.table, rows, on)
+            X -= origin
+            return _sum_first_axis(
+                on.each(function, (X, weights), shared, self.footprint, **options)
+            )
 
         kinds = np.zeros(len(self.tiles.sizes), int)
         parts = map_chunks(work, kinds, lambda _: self.footprint, on)

@@ -71,7 +71,9 @@ class Model:
             raise ValueError("a model with a precomputed kernel can be used only from Python")
         wanted = {"x": estimator._schema.n_features, "by": self.label_width}
         if with_targets:
-            wanted["y"] = estimator._schema.n_targets if is_regressor(estimator) else int(self.supervised)
+            wanted["y"] = (
+                estimator._schema.n_targets if is_regressor(estimator) else int(self.supervised)
+            )
         names: dict[str, Any] = {"y": []}
         for flag, count in wanted.items():
             names[flag] = split(getattr(flags, flag)) or getattr(self.columns, flag)

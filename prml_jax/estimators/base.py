@@ -29,11 +29,12 @@ class Schema(NamedTuple):
     names: list[str] | None
     target_shape: tuple[int, ...]
     classes: list | None = None
+    zoned: dict[str, bool] | None = None  # for each column of times, whether it has a time zone
 
     @classmethod
     def of(cls, data: Datasets) -> "Schema":
         target_shape = () if data.y is None else data.y.shape[1:]
-        return cls(data.X.shape[1], data.names, target_shape, data.classes)
+        return cls(data.X.shape[1], data.names, target_shape, data.classes, data.zoned)
 
     @property
     def n_targets(self) -> int:
@@ -88,6 +89,12 @@ class Estimator(BaseEstimator):
     def _with_targets(self, data: Datasets, y: Any) -> Datasets:
         return data
 
+    def _like(self, data: Datasets, first: Schema) -> Datasets:
+        """A later page of an iterator, which must be laid out as the `first` was."""
+        if (schema := Schema.of(data)) != first and not self._takes_kernel_matrices:
+            raise ValueError(f"dataset {data.label(0)!r} has {schema}, but the first had {first}")
+        return data
+
     def _can_start_from(self, other: "Estimator", schema: Schema) -> bool:
         """Whether the fit that `other` holds is a start for this model on such data."""
         return type(other) is type(self) and other._schema == schema
@@ -104,7 +111,8 @@ class Estimator(BaseEstimator):
         placement = place(self.device, self.dtype)
         data = self._labelled(one_dataset(X), y, sample_weight)
         require_frequencies(data)
-        if obstacle := self._obstacle(data, 0):
+        # A look at a small table spares a hopeless one its compilation.
+        if data.X.size < 2**20 and (obstacle := self._obstacle(data, 0)):
             raise ValueError(obstacle)
         schema, start = Schema.of(data), None
         if self.warm_start and self.__sklearn_is_fitted__() and self._can_start_from(self, schema):
@@ -161,6 +169,10 @@ class Estimator(BaseEstimator):
             zeros = np.zeros((1, data.X.shape[1]))
             header = zeros if data.names is None else pd.DataFrame(zeros, columns=data.names)
             validate_data(self, header, reset=False, skip_check_array=True)
+        for name, zoned in (data.zoned or {}).items():
+            if (self._schema.zoned or {}).get(name, zoned) != zoned:
+                now, then = ("a", "none") if zoned else ("no", "one")
+                raise ValueError(f"column {name!r} has {now} time zone, but had {then} in fitting")
 
     def _check_cells(self, data: Datasets, chosen: Int[np.ndarray, " B"]) -> None:
         """Refuse a value that the model cannot take, in any dataset that has a model."""

@@ -176,11 +176,13 @@ class NamedKernel(_OneForEachRow):
 
     def first_slots(self, N: int, D: int) -> int:
         # A search ends where its slots fill, so their number must not depend on the padding.
-        searching = 64 if N > FEW_BASES and self.regresses else 32
+        searching = 16 if N <= 32 else 64 if N > FEW_BASES and self.regresses else 32
         return searching if self.searches else super().first_slots(N, D)
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
-        return super().seconds(N, D) * (10 if self.searches else 1)
+        return (
+            10 * super().seconds(N, D) + 1e6 * (N > 32) if self.searches else super().seconds(N, D)
+        )
 
     def check_fit(self, data: Datasets) -> None:
         if np.shape(self.kernel.gamma) not in ((), data.X.shape[1:]):

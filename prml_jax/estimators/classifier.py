@@ -49,6 +49,17 @@ class SparseClassifier(ClassifierMixin, SparseEstimator):
         data = super()._labelled(data, y, sample_weight)
         return classes.with_classes(data, classes.read_labels(data, y))
 
+    def _like(self, data: Datasets, first: Schema) -> Datasets:
+        known = first.classes or []
+        places = classes.positions(data.classes, known)
+        for at in np.flatnonzero(places < 0)[:1]:
+            raise ValueError(
+                f"class {(data.classes or [])[at]!r} first appears at dataset {data.label(0)} or "
+                "later, after the classes were settled: put a dataset that has it first"
+            )
+        codes = np.append(places, -1)[classes.codes_of(data.y)]
+        return super()._like(classes.indicating(data, codes, known), first)
+
     def _obstacle(self, data: Datasets, dataset: int) -> str | None:
         rows = data.ragged.rows_of(dataset)
         codes = classes.codes_of(data.y[rows])  # type: ignore[index]

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -140,7 +140,15 @@ class Fits(Mapping[Hashable, Any]):
         answer = batched(query, *options)
         return tuple(map(data.restore, answer)) if type(answer) is tuple else data.restore(answer)
 
-    def _usable_positions(self, labels: Iterable[Hashable]) -> Int[np.ndarray, " n"]:
+    def _in_fitted_order(self, labels: pd.Index) -> pd.Index:
+        """Labels whose parts come from the same named columns, in whatever order."""
+        names = self.labels.names
+        if isinstance(labels, pd.MultiIndex) and len(set(names)) == labels.nlevels:
+            return labels.reorder_levels(names) if set(names) == set(labels.names) else labels
+        return labels
+
+    def _usable_positions(self, labels: pd.Index) -> Int[np.ndarray, " n"]:
+        labels = self._in_fitted_order(labels)
         positions = np.array([self._positions.get(label, -1) for label in labels])
         return np.where(self._usable[positions], positions, -1)
 
@@ -149,7 +157,8 @@ class Fits(Mapping[Hashable, Any]):
         data = many_datasets(X, groups, square=model._takes_kernel_matrices)
         if data.layout in ("long", "mapping"):
             chosen = self._usable_positions(data.labels)
-            unseen = [label for label in data.labels[chosen < 0] if label not in self.failed]
+            labels = self._in_fitted_order(data.labels)[chosen < 0]
+            unseen = [label for label in labels if label not in self.failed]
             if unseen:
                 others = f" (nor were {len(unseen) - 1} others)" if len(unseen) > 1 else ""
                 raise ValueError(f"group {unseen[0]!r} was not seen in fitting{others}")

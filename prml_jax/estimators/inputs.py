@@ -9,9 +9,20 @@ from scipy import sparse
 
 
 def column_names(values: Any) -> list[str] | None:
-    """A frame's column names, if all are text."""
+    """A frame's column labels as text, unless they are only its positions."""
     names = list(getattr(values, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    return None if names == list(range(len(names))) else [str(name) for name in names]
+
+
+def time_zones(values: Any) -> dict[str, bool] | None:
+    """Whether each column of times has a zone. One without is read as if it were UTC."""
+    if not hasattr(values, "columns"):
+        return None
+    return {
+        str(name): bool(getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None))
+        for name, dtype in zip(values.columns, values.dtypes, strict=True)
+        if getattr(dtype, "kind", "") == "M" or hasattr(dtype, "time_zone")
+    } or None
 
 
 def column_label(names: list[str] | None, column: int) -> str:
@@ -35,6 +46,8 @@ def numeric(values: Any, name: str) -> np.ndarray:
         return np.where(np.ma.getmaskarray(values), np.nan, numeric(values.data, name))
     if hasattr(values, "columns"):
         return _from_frame(values, name)
+    if isinstance(getattr(values, "dtype", None), pd.PeriodDtype):
+        values = pd.PeriodIndex(values).to_timestamp()
     if isinstance(values, pd.Series | pd.Index) and values.dtype.kind == "M":
         values = pd.DatetimeIndex(values).to_numpy("datetime64[us]")
     try:
@@ -66,14 +79,18 @@ def _from_frame(frame: Any, name: str) -> np.ndarray:
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    if pd.api.types.infer_dtype(array.ravel()) in ("date", "datetime"):
+        return numeric(pd.to_datetime(array.ravel(), utc=True), name).reshape(array.shape)
     array = np.where(pd.isna(array), np.nan, array)
     try:
         return array.astype(float)
-    except ValueError:
+    except (ValueError, TypeError):
         for place, value in np.ndenumerate(array):
             try:
                 float(value)
             except (ValueError, TypeError):
+                if isinstance(value, dict):  # scikit-learn's contract wants Python's own error
+                    raise
                 axes = ("dataset", "row", "column")[3 - max(array.ndim, 2) :]
                 where = ", ".join(f"{axis} {at}" for axis, at in zip(axes, place, strict=False))
                 raise ValueError(f"{name} holds {value!r} at {where}: not a number") from None

@@ -20,7 +20,7 @@ ONE_FOR_EACH_COLUMN = Rule(
     lambda gamma: np.ndim(gamma) == 1 and all(g == 0 or POSITIVE.admits(g) for g in gamma),
 )
 LADDERS = {"poly": Ladder(-4, 4), "linear": Ladder(0, 0)}
-STATIONARY_LADDER = Ladder(-4, 40)
+STATIONARY_LADDER = Ladder(-4, 80)
 
 
 class KernelMachine(SparseEstimator):

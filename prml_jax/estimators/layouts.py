@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from prml_jax.batch.buckets import pad_axis
 from prml_jax.batch.ragged import Ragged
 from prml_jax.estimators.groups import split_groups
-from prml_jax.estimators.inputs import column_names, numeric
+from prml_jax.estimators.inputs import column_names, numeric, time_zones
 
 Layout = Literal["single", "long", "stacked", "list", "mapping"]
 
@@ -30,6 +30,7 @@ class Datasets:
     weights: Float[np.ndarray, " rows"] | None = None
     source_rows: Int[np.ndarray, " rows"] | None = None  # for a part of a larger table
     classes: list | None = None  # the labels that a classifier's y indicates
+    zoned: dict[str, bool] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,6 +57,10 @@ class Datasets:
 
     def align(self, values: Any, name: str, convert: Callable = numeric) -> np.ndarray:
         """The inverse of `restore`: `values`, laid out like X, with one entry for each row."""
+        if isinstance(values, str):
+            raise ValueError(
+                f"{name} must hold values, not a column's name: pass table[{values!r}]"
+            )
         if self.layout == "mapping":
             if not isinstance(values, Mapping) or set(values) != set(self.labels):
                 raise ValueError(f"X is a mapping, so {name} must be one with the same keys")
@@ -109,7 +114,9 @@ def _of_equal_width(
 ) -> Datasets:
     _require_cells(table.shape)
     widths = np.broadcast_to(table.shape[1], len(labels))
-    return Datasets(layout, table, ragged, labels, column_names(source), widths)
+    return Datasets(
+        layout, table, ragged, labels, column_names(source), widths, zoned=time_zones(source)
+    )
 
 
 _ONLY = pd.RangeIndex(1)
@@ -149,7 +156,15 @@ def from_pieces(layout: Layout, pieces: list, labels: pd.Index, square: bool) ->
     widest = widths[sizes > 0].max(initial=1)
     table = _join([pad_axis(table[:, :widest], 1, widest) for table in tables])
     _require_cells(table.shape)
-    return Datasets(layout, table, Ragged.consecutive(sizes), labels, names, widths)
+    return Datasets(
+        layout,
+        table,
+        Ragged.consecutive(sizes),
+        labels,
+        names,
+        widths,
+        zoned=time_zones(pieces[first]),
+    )
 
 
 def many_datasets(X: Any, groups: Any, *, square: bool = False) -> Datasets:

@@ -1,7 +1,7 @@
 """A batch as pages: runs of datasets small enough to hold, fit and save at once."""
 
+import copy
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -54,22 +54,33 @@ def pages_of_batch(data: Datasets) -> Iterator[Datasets]:
         )
 
 
+def _items(X: Iterator, y: Any, weights: Any) -> Iterator[list]:
+    """[X, y, weights] for each dataset, copied, since a generator may fill one buffer each time."""
+    beside = {at: given for at, given in ((1, y), (2, weights)) if given is not None}
+    for item, *values in zip(X, *beside.values(), strict=True):
+        parts = [*item, None, None][:3] if isinstance(item, tuple) else [item, None, None]
+        for at, value in zip(beside, values, strict=True):
+            if parts[at] is not None:
+                name = ("y", "sample_weight")[at - 1]
+                raise ValueError(f"{name} is given twice: in the tuples of X, and beside them")
+            parts[at] = value
+        yield [np.array(a) if isinstance(a, np.memmap) else copy.deepcopy(a) for a in parts]
+
+
 def pages_of_iterator(model: Estimator, X: Iterator, y: Any, weights: Any) -> Iterator[Datasets]:
     """X yields tables, or tuples (X, y) or (X, y, weights). y and weights may be iterators too."""
-    beside = [y, weights] if weights is not None else [] if y is None else [y]
-    columns = [itertools.repeat(None) if given is None else given for given in beside]
-    items = (item if isinstance(item, tuple) else (item,) for item in X)
-    if beside:
-        items = zip(X, *columns, strict=y is not None)  # type: ignore[assignment]
     first = 0
-    # A generator may fill one buffer again and again, so each item is copied as it comes.
-    copies = ([np.array(a) if isinstance(a, np.ndarray) else a for a in item] for item in items)
-    for run in _runs(copies, lambda item: np.shape(item[0])):
-        tables, targets, counts = zip(*((*item, None, None)[:3] for item in run), strict=True)
+    for run in _runs(_items(X, y, weights), lambda item: np.shape(item[0])):
+        tables, targets, counts = map(list, zip(*run, strict=True))
         labels = pd.RangeIndex(first, first + len(run))
-        data = from_pieces("list", list(tables), labels, model._takes_kernel_matrices)
-        given = [None if column[0] is None else list(column) for column in (targets, counts)]
-        yield model._labelled(data, *given)
+        data = from_pieces("list", tables, labels, model._takes_kernel_matrices)
+        sizes = data.ragged.sizes
+        filled = [np.ones(n) if w is None else w for w, n in zip(counts, sizes, strict=True)]
+        yield model._labelled(
+            data,
+            None if all(t is None for t in targets) else targets,
+            None if all(w is None for w in counts) else filled,
+        )
         first += len(run)
     if first == 0:
         raise ValueError("X holds no datasets")

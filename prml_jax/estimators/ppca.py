@@ -187,8 +187,11 @@ class PPCA(LatentEstimator):
         if self.across_processes or (len(sizes) == 1 and len(job.placement.devices) > 1):
             return True
         width = self._width(D)
-        large = table_footprint(sizes, D, width) > job.placement.comfortable()
-        return large & (sizes > 16 * tile_length(D, width))
+        footprints, tiles = table_footprint(sizes, D, width), sizes / tile_length(D, width)
+        tall = (footprints > job.placement.comfortable()) & (tiles > 16)
+        # A wide table is slower in tiles, so it goes that way only if it must.
+        by_em = self.solver != "eigh" and self.n_components != "auto"
+        return tall | (by_em & (footprints > job.placement.room() // 3) & (tiles > 4))
 
     def _fit_tiled(self, job: Job, dataset: int) -> Outcome:
         on = dataclasses.replace(job.placement, devices=job.placement.devices[:1])

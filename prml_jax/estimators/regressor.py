@@ -113,6 +113,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, SparseEstimator):
             raise ValueError(f"y has {y.shape[1]} targets, but {predictions.shape[1]} were fitted")
         weights = (np.ones(len(y)) if data.weights is None else data.weights)[:, None]
         owners = ragged.owners()
+        y = np.where(weights > 0, y, 0)
         if text := first_bad_cell(y, ~np.isfinite(y) & (query.chosen[owners, None] >= 0), "y"):
             raise ValueError(text)
         with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from prml_jax.estimators.outcomes import Outcome, Shift, is_usable
 from prml_jax.iterate import Status
 from prml_jax.numerics import noise_floor
 from prml_jax.ppca import blocks
-from prml_jax.ppca.data import Params
+from prml_jax.ppca.data import Params, divisors
 from prml_jax.ppca.fitting import EIGH_LIMIT_FOR_FIT, FEW_DEGREES, judge_noise
 from prml_jax.ppca.spectrum import first_columns, principal_axes
 from prml_jax.ppca.tables import ScaledModel
@@ -28,14 +28,23 @@ SAMPLE_CELLS = 2**19
 FitRows = Callable[[np.ndarray, np.ndarray, bool], tuple]
 
 
-def tile_length(D: int, width: int) -> int:
-    """Enough rows to outweigh the D × M² sums that a tile returns, and few enough for the cache."""
-    return 1 << max(TILE_CELLS // D, 2 * width**2, 64).bit_length()
+def tile_length(D: int, width: int, complete: bool = False) -> int:
+    """Enough rows to outweigh the sums that a tile returns, and few enough for the cache."""
+    return 1 << max(TILE_CELLS // D, 2 * width if complete else 2 * width**2, 16).bit_length()
+
+
+def _tiled(job: Job, dataset: int, width: int, everywhere: bool, complete: bool) -> TiledTable:
+    data, D, own = job.data, job.data.X.shape[1], slice(dataset, dataset + 1)
+    length = tile_length(D, width, complete)
+    starts, sizes, order = data.ragged
+    tiles, _ = Ragged(starts[own], sizes[own], order).tiles(length)
+    footprint = table_footprint(length, D, width)
+    return TiledTable(data.X, data.weights, tiles, length, footprint, job.placement, everywhere)
 
 
 def _sample(tiled: TiledTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Random rows from every process, and a weight of 1 for those that count."""
-    size = max(SAMPLE_CELLS // tiled.table.shape[1], 4 * tiled.length)
+    size = max(SAMPLE_CELLS // tiled.table.shape[1], 2 * tiled.length)
     size = min(size, 1 << int(tiled.gathered(np.array(len(rows))).max()).bit_length())
     chosen = np.sort(np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False))
     counted = np.arange(size) < len(chosen)
@@ -50,20 +59,16 @@ def _sample(tiled: TiledTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def fit_tall(job: Job, dataset: int, estimator: Any, fit_rows: FitRows) -> Outcome:
     """Complete rows are summed into their covariance. Otherwise each EM step is one pass."""
-    data, D = job.data, job.data.X.shape[1]
+    D, rows = job.data.X.shape[1], job.data.ragged.rows_of(dataset)
     width = estimator._width(D)
-    length, own = tile_length(D, width), slice(dataset, dataset + 1)
-    tiles, _ = Ragged(data.ragged.starts[own], data.ragged.sizes[own], data.ragged.order).tiles(
-        length
-    )
-    footprint = table_footprint(length, D, width)
-    tiled = TiledTable(
-        data.X, data.weights, tiles, length, footprint, job.placement, estimator.across_processes
-    )
-    sample, counted = _sample(tiled, data.ragged.rows_of(dataset))
+    tiled = _tiled(job, dataset, width, estimator.across_processes, complete=True)
+    sample, counted = _sample(tiled, rows)
     # An observed value as the origin keeps a constant column exactly constant.
     origin = np.nan_to_num(sample[np.isnan(sample).argmin(0), np.arange(D)])
     counts, values, squares, n_rows, n_gaps = tiled.total(blocks.totals, origin)
+    if not (complete := bool(n_gaps == 0)):
+        tiled = _tiled(job, dataset, width, estimator.across_processes, complete)
+        sample, counted = _sample(tiled, rows)
     with np.errstate(all="ignore"):
         mean, variances = origin + values / counts, squares / counts - (values / counts) ** 2
     sample = np.where(np.isnan(sample).all(0), 0, sample - np.nan_to_num(mean))
@@ -75,21 +80,21 @@ def fit_tall(job: Job, dataset: int, estimator: Any, fit_rows: FitRows) -> Outco
     }
 
     shift = Shift(mean[None])
-    if n_gaps == 0 and D <= EIGH_LIMIT_FOR_FIT and not any(failures.values()):
+    if complete and D <= EIGH_LIMIT_FOR_FIT and not any(failures.values()):
         covariance = tiled.total(blocks.scatter, mean) / n_rows
         with place("cpu", np.float64).entered():
             rows = np.asarray(blocks.rows_like(covariance))
         model, info = fit_rows(rows, np.full(2 * D, n_rows / (2 * D)), True)
         return Outcome(model, info, shift)
 
-    model, info = fit_rows(sample, counted, bool(n_gaps == 0))
+    model, info = fit_rows(sample, counted * ~np.isnan(sample).all(1), complete)
     for status in [status for status, holds in failures.items() if holds][:1]:
         return Outcome(model, info._replace(status=np.array([status], np.int32)), shift)
     if not is_usable(info.status).all():
         return Outcome(model, info, shift)
-    spread = np.sqrt(np.where(variances > 0, variances, 1))
-    scale = spread if estimator.standardize else np.ones(D)
-    fitted = _continue(tiled, select(model, 0), mean, scale, counts, variances, estimator)
+    with place("cpu", np.float64).entered():
+        scale = np.asarray(divisors(variances)) if estimator.standardize else np.ones(D)
+    fitted = _continue(tiled, select(model, 0), mean, scale, counts, variances, complete, estimator)
     model, info = jax.tree.map(lambda a, b: np.array(a, b.dtype)[None], fitted, (model, info))
     return Outcome(model, info, shift)
 
@@ -101,6 +106,7 @@ def _continue(
     scale: np.ndarray,
     counts: np.ndarray,
     variances: np.ndarray,
+    complete: bool,
     estimator: Any,
 ) -> tuple:
     """EM over all the rows, from the fit to the sample."""
@@ -109,11 +115,22 @@ def _continue(
 
     def one_pass(params: Params) -> tuple:
         shared = (scale, jax.device_get(params), rank)
-        value, sums, residual_count = tiled.total(blocks.e_step_sums, mean, *shared)
+        value, sums, residual_count = tiled.total(
+            blocks.e_step_sums, mean, *shared, complete=complete
+        )
         residual_counts.append(residual_count)
         return value, sums
 
     variance = counts @ (variances / scale**2) / counts.sum() or noise
+    # EM never revives a component that the sample was too plain to show.
+    unseen = ((W**2).sum(0) < 1e-6 * variance) & (np.arange(W.shape[1]) < rank)
+    W = (
+        W
+        + unseen
+        * np.sqrt(variance)
+        * np.random.default_rng(0).normal(size=W.shape)
+        / ratio[:, None]
+    )
     with place("cpu", np.float64).entered():
         first = Params(centre * ratio, W * ratio[:, None], np.float64(noise))  # type: ignore[arg-type]
         options = (tiled.placement.dtype, float(estimator.tol), estimator.max_iter)

@@ -33,7 +33,9 @@ class Totals(NamedTuple):
     n_gaps: Scalar
 
 
-def _about_origin(X: Block, weights: Weights) -> Data:
+def _about_origin(X: Block, weights: Weights, complete: bool = False) -> Data:
+    if complete:
+        return Data(jnp.where(weights > 0, X.T, 0), None, weights, jnp.zeros_like(X[0]))
     present = (weights > 0) & ~jnp.isnan(X.T)
     observed, origin = present.astype(X.dtype), jnp.zeros_like(X[0])
     return Data(jnp.where(present, X.T, 0), observed, weights * present.any(0), origin)
@@ -41,15 +43,15 @@ def _about_origin(X: Block, weights: Weights) -> Data:
 
 @full_precision
 def totals(X: Block, weights: Weights) -> Totals:
-    data = _about_origin(X, weights)
-    n_gaps = data.weights @ (X.shape[1] - data.row_counts)
-    values = data.centred @ data.weights
-    return Totals(data.column_counts, values, data.column_squares, data.weights.sum(), n_gaps)
+    present = (weights[:, None] > 0) & ~jnp.isnan(X)
+    values, weights = jnp.where(present, X, 0), weights * present.any(1)
+    counts, n_gaps = weights @ present.astype(X.dtype), (~present & (weights[:, None] > 0)).sum()
+    return Totals(counts, weights @ values, weights @ values**2, weights.sum(), n_gaps)
 
 
 @full_precision
 def scatter(X: Block, weights: Weights) -> Float[Array, "D D"]:
-    """Σₙ xₙxₙᵀ, for rows without gaps."""
+    """Σₙ xₙxₙᵀ, for rows that have no gaps or nothing else."""
     data = _about_origin(X, weights)
     return (data.centred * data.weights) @ data.centred.T
 
@@ -73,7 +75,7 @@ def expected_scatter(
 
 @jax.jit
 def rows_like(covariance: Float[Array, "D D"]) -> Float[Array, "2*D D"]:
-    """2D rows with mean zero and this covariance, which are all that a fit sees of complete data."""
+    """2D rows with mean zero and this covariance, all that a fit sees of complete data."""
     deviation = jnp.sqrt(jnp.maximum(jnp.diagonal(covariance), 0))
     unit = positive_or(deviation, 1)
     values, vectors = jnp.linalg.eigh(covariance / unit / unit[:, None])
@@ -83,10 +85,18 @@ def rows_like(covariance: Float[Array, "D D"]) -> Float[Array, "2*D D"]:
 
 @full_precision
 def e_step_sums(
-    X: Block, weights: Weights, scale: Float[Array, " D"], params: Params, rank: ArrayLike
+    X: Block,
+    weights: Weights,
+    scale: Float[Array, " D"],
+    params: Params,
+    rank: ArrayLike,
+    *,
+    complete: bool,
 ) -> tuple[Scalar, Sums, Scalar]:
     """The block's log-likelihood, its part in the M-step, and its residual count."""
-    data = _about_origin(X / scale, weights)
+    data = _about_origin(
+        X / scale, weights * ~jnp.isnan(X[:, 0]) if complete else weights, complete
+    )
     stats, log_densities = condition(params, data)
     return data.weights @ log_densities, sums(stats, data), data.residual_count(rank)
 

@@ -58,7 +58,7 @@ class Data(NamedTuple):
 
     @property
     def column_squares(self) -> Float[Array, " D"]:
-        return self.centred**2 @ self.weights
+        return (self.centred**2 * self.weights).sum(1)
 
     @property
     def variance(self) -> Float[Array, ""]:
@@ -112,9 +112,16 @@ def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = 
     return Data(centred * observed, observed, weights * present.any(0), mean)
 
 
+def divisors(variances: Float[Array, " D"]) -> Float[Array, " D"]:
+    """The deviations. A constant column takes the others' geometric mean, and so their units."""
+    logs = jnp.log(positive_or(variances, 1))
+    typical = jnp.exp(logs.sum() / jnp.maximum((variances > 0).sum(), 1).astype(logs.dtype))
+    return jnp.sqrt(positive_or(variances, typical))
+
+
 def standardize(data: Data) -> tuple[Data, Float[Array, " D"]]:
-    """Each column divided by its standard deviation (a constant one by 1), and those divisors."""
-    scale = jnp.sqrt(positive_or(data.column_squares / data.column_counts, 1))
+    """Each column divided by its standard deviation, and those divisors."""
+    scale = divisors(data.column_squares / data.column_counts)
     return data.divided(scale), scale
 
 

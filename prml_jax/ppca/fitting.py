@@ -79,7 +79,7 @@ def _solve(
     history: int,
 ) -> Fit:
     M = n_components if rank is None else rank
-    data, status = admit(data, M)
+    _, status = admit(data, M)  # `spectrum` guards its own LAPACK calls, which spares a copy
     complete, shorter = data.observed is None, min(data.centred.shape)
     if solver == "eigh" or (solver == "auto" and complete and shorter <= EIGH_LIMIT_FOR_FIT):
         params = spectrum.closed_form(data, n_components, rank)

@@ -19,10 +19,15 @@ def _root_of_covariance(data: Data) -> Float[Array, "D N"]:
     return data.centred * jnp.sqrt(data.weights / data.weights.sum())
 
 
+def _finite(matrix: Array) -> Array:
+    """LAPACK's iterations may not end on the NaN of a dataset that has failed."""
+    return jnp.where(jnp.isfinite(matrix), matrix, 0)
+
+
 def _leading(A: Float[Array, "D N"], n: int) -> tuple[Float[Array, " n"], Float[Array, "D n"]]:
     """The leading eigenvalues and eigenvectors of AAᵀ, by way of AᵀA if smaller (PRML 12.1.4)."""
     tall = A.shape[0] > A.shape[1]
-    vectors, values = lax.linalg.eigh(A.T @ A if tall else A @ A.T, symmetrize_input=False)
+    vectors, values = lax.linalg.eigh(_finite(A.T @ A if tall else A @ A.T), symmetrize_input=False)
     values, vectors = values[: -n - 1 : -1], vectors[:, : -n - 1 : -1]
     return values, A @ vectors * lax.rsqrt(positive_or(values, jnp.inf)) if tall else vectors
 
@@ -61,15 +66,15 @@ def closed_form(data: Data, n_components: int, rank: ArrayLike | None = None) ->
 @full_precision
 def sketch(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
     """`closed_form` within a subspace found by power iteration, at O(NDM): a start for EM."""
-    A = _root_of_covariance(data)
+    A, share = data.centred, data.weights / data.weights.sum()
     size = min(n_components + OVERSAMPLING, *A.shape)
 
     def power_step(_: Array, basis: Array) -> Array:
-        return jnp.linalg.qr(A @ (basis @ A).T)[0].T
+        return jnp.linalg.qr(A @ (basis @ A * share).T)[0].T
 
     basis = jax.random.normal(jax.random.key(0), (size, len(A)), A.dtype)
     basis = lax.fori_loop(0, POWER_STEPS, power_step, basis)
-    values, axes = _leading(basis @ A, n_components)
+    values, axes = _leading(basis @ A * jnp.sqrt(share), n_components)
     return _from_eigenpairs(values, basis.T @ axes, data, rank)
 
 
@@ -97,5 +102,5 @@ def with_positive_peaks(W: Float[Array, "D M"]) -> Float[Array, "D M"]:
 
 def principal_axes(W: Float[Array, "D M"]) -> Float[Array, "D M"]:
     """W rotated to orthogonal columns, longest first, which leaves the model as it is."""
-    U, lengths, _ = jnp.linalg.svd(W, full_matrices=False)
+    U, lengths, _ = jnp.linalg.svd(_finite(W), full_matrices=False)
     return with_positive_peaks(U * lengths)

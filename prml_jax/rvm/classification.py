@@ -23,13 +23,12 @@ from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
 from prml_jax.rvm.relinearise import find_fixed_point
 from prml_jax.rvm.solver import Solver
-from prml_jax.rvm.width import Trial
 
 
 @full_precision
 def classify(
     rows: Rows, start: Params | None, settings: Settings, solver: Solver, slots: int
-) -> Trial:
+) -> tuple[SparseModel, Info, Float[Array, ""]]:
     """Fit with the columns of `rows.inputs` as the bases. The merit is the evidence."""
     rows, (fit_intercept, _, tol, max_iter) = without_unused(rows), settings
     kept, guess, info = find_fixed_point(
@@ -42,14 +41,15 @@ def classify(
     n_rows = rows.weights.sum()
     share = rows.weights @ rows.targets / n_rows
     model = SparseModel(*kept, posterior, n_rows, share * (1 - share))
-    return Trial(model, info._replace(objective=posterior.log_evidence), posterior.log_evidence)
+    return model, info._replace(objective=posterior.log_evidence), posterior.log_evidence
 
 
 def _log_evidence_at(params: Params, rows: Rows, settings: Settings) -> Float[Array, ""]:
     return laplace_posterior(params.alpha, rows, settings.fit_intercept).log_evidence
 
 
-CLASSIFICATION = Task(classify, _log_evidence_at)
+# Labels that agree are no sign of copies, so every row counts.
+CLASSIFICATION = Task(classify, _log_evidence_at, lambda rows: rows.weights.sum())
 
 
 def predict_log_odds(model: SparseModel, inputs: Float[Array, "Q D"]) -> tuple[Float[Array, " Q"]]:

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from prml_jax.linalg import sum_leading
 from prml_jax.numerics import as_float, centre, full_precision, positive_or
 
 KERNEL_NAMES = ("rbf", "laplacian", "matern", "linear", "poly")
 MATERN_ORDERS = (0.5, 1.5, 2.5)
+FUSED_COLUMNS = 16
 
 
 @jax.tree_util.register_dataclass
@@ -75,13 +77,19 @@ def _weighted_distance(
 ) -> Float[Array, "N M"]:
     """Σ γ_d penalty(x_d − y_d), a column at a time: exact near zero, and never N×M×D in memory."""
 
-    @jax.checkpoint
-    def term(x_d: Array, y_d: Array, gamma_d: Array) -> Array:
-        return gamma_d * penalty(x_d[:, None] - y_d)
+    def terms(x_part: Array, y_part: Array, gamma_part: Array) -> Array:
+        parts = zip(x_part, y_part, gamma_part, strict=True)
+        return sum_leading([g * penalty(x_d[:, None] - y_d) for x_d, y_d, g in parts])
 
+    if len(gamma) <= FUSED_COLUMNS:
+        return terms(x.T, y.T, gamma)
+    spare = -len(gamma) % FUSED_COLUMNS
+    columns = [jnp.pad(a, [(0, spare)] + [(0, 0)] * (a.ndim - 1)) for a in (x.T, y.T, gamma)]
+    parts = [a.reshape(-1, FUSED_COLUMNS, *a.shape[1:]) for a in columns]
     zero = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
-    columns = (x.T, y.T, gamma)
-    return lax.scan(lambda total, d: (total + term(*d), None), zero, columns, unroll=16)[0]
+    return lax.scan(lambda total, part: (total + jax.checkpoint(terms)(*part), None), zero, parts)[
+        0
+    ]
 
 
 def _matern(squared_distance: Array, nu: float) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.iterate import Info
@@ -13,18 +14,20 @@ from prml_jax.rvm.kernels import Kernel, scale_gamma
 from prml_jax.rvm.model import Centres, Rows, Settings, SparseModel
 from prml_jax.rvm.regression import log_evidence_at, regress, with_cause
 from prml_jax.rvm.relevance import climb_widths
+from prml_jax.rvm.repeats import distinct_rows
 from prml_jax.rvm.solver import Solver
-from prml_jax.rvm.width import Exponents, Ladder, Trial, headroom, search_width
+from prml_jax.rvm.width import Exponents, Ladder, Trial, reach, search_width
 
 
 class Task(NamedTuple):
-    """What is learned from a design matrix, and the evidence by which widths are learned."""
+    """A fit to a design matrix, with its merit; the evidence for learning widths; the row count."""
 
-    fit: Callable[[Rows, Params | None, Settings, Solver, int], Trial]
+    fit: Callable[[Rows, Params | None, Settings, Solver, int], tuple[SparseModel, Info, Array]]
     log_evidence: Callable[[Params, Rows, Settings], Float[Array, ""]]
+    count_rows: Callable[[Rows], Float[Array, ""]]
 
 
-REGRESSION = Task(regress, log_evidence_at)
+REGRESSION = Task(regress, log_evidence_at, distinct_rows)
 
 
 class Width(NamedTuple):
@@ -45,7 +48,8 @@ def fit_columns(
 ) -> tuple[SparseModel, Info]:
     """Fit with the columns of the inputs as the bases."""
     start = earlier and earlier.carried_to(earlier.basis, rows.inputs.shape[1])
-    return with_cause(task.fit(rows, start, settings, solver, slots), rows)
+    trial = Trial(*task.fit(rows, start, settings, solver, slots), task.count_rows(rows))
+    return with_cause(trial, rows, settings)
 
 
 def fit_kernel(
@@ -63,8 +67,8 @@ def fit_kernel(
 ) -> tuple[SparseModel, Info]:
     """Fit with a kernel at `n_candidates` rows as the bases. `each_column` learns their widths.
 
-    From an `earlier` model, its vectors move to the nearest rows, and a search for the width
-    looks only beside its own.
+    An `earlier` model's vectors move to the nearest rows. A search for the width starts from them
+    only at that model's own width, since the data may now want another.
     """
     used = rows.weights > 0
     inputs = jnp.where(used[:, None], rows.inputs, 0)
@@ -76,13 +80,8 @@ def fit_kernel(
         (inputs, rows.weights) if pool is None else (inputs[pool], rows.weights[pool])
     )
 
-    gamma, ladder, start = kernel.gamma * jnp.where(width.relative, scale, 1), width.ladder, None
-    if earlier is not None and earlier.centres is not None:
-        apart = jnp.where(weights > 0, metric.separation(earlier.centres.vectors, offered), jnp.inf)
-        start = earlier.carried_to(apart.argmin(1), len(offered))
-        searching = jnp.not_equal(*ladder)
-        gamma = jnp.where(searching, earlier.centres.kernel.gamma, gamma)
-        ladder = Ladder(0, searching.astype(int))
+    gamma, (lowest, highest, _) = kernel.gamma * jnp.where(width.relative, scale, 1), width.ladder
+    searching, n_distinct = jnp.not_equal(lowest, highest), task.count_rows(rows)
     # A stationary kernel is the same from any origin. Moving that of the others changes the
     # model, which is wanted only where the width adapts to the data and there is an intercept.
     moves = jnp.logical_and(width.relative, settings.fit_intercept) & (not kernel.stationary)
@@ -91,16 +90,25 @@ def fit_kernel(
     def centres_at(exponents: Exponents, vectors: Array) -> Centres:
         return Centres(kernel.with_gamma(gamma * jnp.exp2(exponents)), origin, vectors)
 
+    def start_for(kernel: Kernel) -> Params | None:
+        if earlier is None or earlier.centres is None:
+            return None
+        apart = jnp.where(weights > 0, metric.separation(earlier.centres.vectors, offered), jnp.inf)
+        alpha, beta = earlier.carried_to(apart.argmin(1), len(offered))
+        differs = (jnp.abs(jnp.log2(earlier.centres.kernel.gamma / kernel.gamma)) > 0.5).any()
+        return Params(jnp.where(searching & differs, jnp.inf, alpha), beta)
+
     def trial_at(exponents: Exponents) -> Trial:
         centres = centres_at(exponents, offered)
         design = jnp.where(weights > 0, centres.design(inputs), 0)
-        trial = task.fit(rows._replace(inputs=design), start, settings, solver, slots)
-        basis = trial.model.basis if pool is None else pool[trial.model.basis]
+        start = start_for(centres.kernel)
+        model, info, merit = task.fit(rows._replace(inputs=design), start, settings, solver, slots)
+        basis = model.basis if pool is None else pool[model.basis]
         kept = centres._replace(vectors=inputs[basis])
-        return trial._replace(model=trial.model._replace(basis=basis, centres=kept))
+        return Trial(model._replace(basis=basis, centres=kept), info, merit, n_distinct)
 
-    def room_at(exponents: Exponents) -> Float[Array, ""]:
-        return headroom(centres_at(exponents, offered).kernel, offered, weights)
+    def reach_at(exponents: Exponents) -> tuple[Array, Array]:
+        return reach(centres_at(exponents, offered).kernel, offered, weights)
 
     def refine(model: SparseModel, exponents: Exponents) -> Exponents:
         def evidence(exponents: Exponents, params: Params) -> Float[Array, ""]:
@@ -108,13 +116,10 @@ def fit_kernel(
             return task.log_evidence(params, rows._replace(inputs=design), settings)
 
         exponents = climb_widths(evidence, model.params, exponents)
-        return exponents + jnp.minimum(room_at(exponents), 0)
+        return exponents + jnp.minimum(reach_at(exponents)[1], 0)
 
-    highest = jnp.clip(room_at(jnp.zeros_like(gamma)), ladder.lowest + 0.5, ladder.highest)
-    best = search_width(
-        trial_at,
-        Ladder(ladder.lowest, highest),
-        jnp.full_like(gamma, ladder.lowest),
-        refine if each_column else None,
-    )
-    return with_cause(best, rows)
+    bulk, spike = lax.cond(searching, reach_at, lambda zero: (zero[0], zero[0]), 0 * scale)
+    ladder = Ladder(lowest, jnp.clip(spike, lowest + 0.5, highest), bulk + 1)
+    first = jnp.full_like(gamma, lowest)
+    best = search_width(trial_at, ladder, first, refine if each_column else None)
+    return with_cause(best, rows, settings)

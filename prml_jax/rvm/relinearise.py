@@ -80,7 +80,7 @@ def find_fixed_point(
     kept = Kept(jnp.arange(n_slots, dtype=jnp.int32), zeros + jnp.inf)
     if start is not None:
         kept = Kept(basis := kept_first(start, n_slots), start.alpha[basis])
-    expected_gain = frequencies.sum() if start is None else zero
+    expected_gain = jnp.where(jnp.isinf(kept.alpha).all(), frequencies.sum(), zero)
     records = Records(zero - jnp.inf, expected_gain, jnp.int32(0))
     bases = design.T  # what enters the loop keeps its layout, and the solver reads rows last
     search, info = iterate(

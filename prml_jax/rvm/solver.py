@@ -162,7 +162,7 @@ def maximise_evidence(
     tol = jnp.asarray(tol, data.targets.dtype)
     state, info = iterate(
         lambda state: run_round(problem, data, state, solver, tol),
-        State(solution, jnp.zeros_like(tol), jnp.bool_(start is None)),
+        State(solution, jnp.zeros_like(tol), (solution.slots.ratio == 0).all()),
         status=status,
         objective=solution.log_evidence,
         max_iter=max_iter,

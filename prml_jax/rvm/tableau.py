@@ -81,8 +81,8 @@ def build(problem: Problem, solution: Solution) -> Tableau:
     rows = problem.gram_rows(slots.basis)
     whitened = root @ rows
     active = (slots.ratio > 0)[:, None]
-    # The mask makes the transpose real: XLA's fast CPU product takes no transposed left operand.
-    table = jnp.where(active, root.T, 0) @ jnp.concatenate([-root, whitened], axis=1)
+    # `triu` makes the transpose real: XLA's fast CPU product takes no transposed left operand.
+    table = jnp.triu(root.T) @ jnp.concatenate([-root, whitened], axis=1)
     Q = problem.projections - mean @ rows
     S = 1 - (whitened**2).sum(0)
     if not problem.can_square:

@@ -23,10 +23,11 @@ MOST_REFINEMENTS = 8
 
 
 class Ladder(NamedTuple):
-    """The range of exponents to climb."""
+    """The range of exponents to climb, and one that the climb must reach before it gives up."""
 
     lowest: ArrayLike
     highest: ArrayLike
+    at_least: ArrayLike = 0
 
 
 class Trial(NamedTuple):
@@ -35,6 +36,7 @@ class Trial(NamedTuple):
     model: SparseModel
     info: Info
     merit: Float[Array, ""]
+    n_distinct: Float[Array, ""]  # rows, not counting copies
 
     @property
     def n_kept(self) -> Int[Array, ""]:
@@ -42,12 +44,13 @@ class Trial(NamedTuple):
 
     @property
     def interpolates(self) -> Bool[Array, ""]:
-        return 2 * self.n_kept > self.model.n_rows
+        return 2 * self.n_kept > self.n_distinct
 
     @property
     def score(self) -> Float[Array, ""]:
-        charged = self.n_kept * (1 + self.interpolates)
-        return self.merit - COST_OF_A_BASIS * charged.astype(self.merit.dtype)
+        charged = (self.n_kept * (1 + self.interpolates)).astype(self.merit.dtype)
+        copies = self.model.n_rows / self.n_distinct
+        return self.merit - COST_OF_A_BASIS * charged * copies
 
 
 class _Search(NamedTuple):
@@ -61,16 +64,23 @@ _CLIMBING, _BELOW_BEST, _ABOVE_BEST, _REFINING = range(4)
 _DONE = _REFINING + MOST_REFINEMENTS
 
 
-def headroom(kernel: Kernel, inputs: Float[Array, "N D"], weights: Float[Array, " N"]) -> Array:
-    """The exponent beyond which the kernel is a spike, reaching no typical row's neighbour.
+def reach(
+    kernel: Kernel, inputs: Float[Array, "N D"], weights: Float[Array, " N"]
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The exponents at which the kernel just spans a typical pair of rows, and of neighbours.
 
-    Tied targets can give a spike unbounded evidence, though it predicts nothing.
+    A far outlier puts the first well up the ladder. Beyond the second the kernel is a spike, to
+    which tied targets can give unbounded evidence, though it predicts nothing.
     """
     if not kernel.stationary:
-        return jnp.full((), jnp.inf, inputs.dtype)
+        return jnp.full((), -jnp.inf, inputs.dtype), jnp.full((), jnp.inf, inputs.dtype)
     separation = kernel.separation(inputs, inputs)
-    nearest = jnp.where((separation > 0) & (weights[:, None] > 0), separation, jnp.inf).min(0)
-    return -jnp.where(weights > 0, weights * jnp.log2(nearest), 0).sum() / weights.sum()
+    apart = (separation > 0) & (weights[:, None] > 0)
+    nearest = jnp.log2(jnp.where(apart, separation, jnp.inf).min(0))
+    powers = jnp.frexp(separation)[1].astype(weights.dtype)  # log₂ rounded up, at far less cost
+    pairs = jnp.where(apart, weights[:, None] * weights, 0)
+    neighbours = jnp.where(weights > 0, weights * nearest, 0).sum() / weights.sum()
+    return -(pairs * powers).sum() / pairs.sum(), -neighbours
 
 
 def search_width(
@@ -91,14 +101,16 @@ def search_width(
         trial, rung = trial_at(jnp.where(stage < _DONE, exponents, jnp.nan)), exponents[0]
         climbing = stage == _CLIMBING
         wins = (climbing & (rung == ladder.lowest)) | (trial.score > best.score)
-        # A trial that ran out of slots is unjudged: it is worth more of them if next to the best.
+        # A trial that ran out of slots is unjudged. It is worth more of them if it is next to the
+        # best, unless it already interpolates without winning.
         full = trial.info.status == Status.SLOTS_FULL
-        wins |= full & (~climbing | (rung <= at_best[0] + 2))
+        wins |= full & ~trial.interpolates & (~climbing | (rung <= at_best[0] + 2))
         best, at_best = jax.tree.map(
             lambda new, old: jnp.where(wins, new, old), (trial, exponents), (best, at_best)
         )
 
-        lost = ~(trial.score > best.score - PATIENCE) | trial.interpolates | full
+        behind = ~(trial.score > best.score - PATIENCE) & ~(rung < ladder.at_least)
+        lost = behind | trial.interpolates | full
         stage = jnp.select(
             [
                 (best.info.status > Status.NOISE_UNDETERMINED) | (ladder[0] == ladder[1]),

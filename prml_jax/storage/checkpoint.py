@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,9 @@ def remembered(folder: str | os.PathLike, inputs: Any, fit: Callable[[], Results
     Files are named by a hash of the inputs, so other data or settings neither use nor replace them.
     """
     path = Path(folder) / f"page-{joblib.hash(inputs, 'sha1')}.npz"
-    if path.exists():
-        with archive.opened(path) as (header, arrays):
-            return decode(header["results"], arrays)
+    # A page that is absent or damaged is fitted again.
+    with suppress(FileNotFoundError, ValueError), archive.opened(path) as (header, arrays):
+        return decode(header["results"], arrays)
     path.parent.mkdir(parents=True, exist_ok=True)
     results, arrays = fit(), {}
     archive.write(path, {"results": encode(results, "results", arrays)}, arrays)

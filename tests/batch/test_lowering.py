@@ -8,6 +8,7 @@ import pytest
 
 import prml_jax
 from prml_jax import fit_many
+from prml_jax.batch.packing import pack, unpack
 from prml_jax.batch.placement import Placement
 from prml_jax.batch.programs import program
 
@@ -64,12 +65,12 @@ def test_programs_lower_cleanly(monkeypatch, name, settings, dtype, platforms, s
         run = program(function, tuple(options.items()), self.devices, True)
         n_members = len(jax.tree.leaves(chunk)[0])
         chunk = jax.tree.map(lambda x: self._cast(x)[np.zeros(size, int)], chunk)
-        arguments = (np.array([size], np.int32), chunk, jax.tree.map(self._cast, shared))
+        arguments = (np.array([size], np.int32), chunk, pack(jax.tree.map(self._cast, shared), np))
         with jax.enable_x64(dtype == np.float64):
             assert faults(lower(run, platforms, *arguments), dtype) == [], function
             shapes = run.eval_shape(*arguments)
         lowered.append(function)
-        return jax.tree.map(lambda x: np.ones((n_members, *x.shape[1:]), x.dtype), shapes)
+        return unpack(jax.tree.map(lambda x: np.ones((n_members, *x.shape[1:]), x.dtype), shapes))
 
     monkeypatch.setattr(Placement, "each", lower_in_place_of_running)
     estimator, rng = getattr(prml_jax, name)(**settings), np.random.default_rng(0)

@@ -4,7 +4,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from prml_jax import PPCA, RVR, ARDRegressor
+from prml_jax import PPCA, RVR, ARDRegressor, fit_many
 
 NAMES = list("abcdef")
 
@@ -144,3 +144,40 @@ def test_bad_weights_are_refused(table, weights, message):
 def test_a_bad_parameter_is_named_with_what_is_allowed(table, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(table, table[:, 0])
+
+
+def test_column_labels_that_are_not_text_are_checked_too(table):
+    frame = pd.DataFrame(table, columns=range(2001, 2007))
+    with pytest.raises(ValueError, match="same order"):
+        PPCA().fit(frame).transform(frame.iloc[:, ::-1])
+
+
+def test_dates_of_any_type_are_times_and_a_zone_cannot_come_or_go(sinc):
+    days = pd.date_range("2024-01-01", periods=100)
+    model = RVR().fit(pd.DataFrame({"day": days}), sinc[1][sinc[0].argsort(0)[:, 0]])
+    expected = model.predict(pd.DataFrame({"day": days}))
+    for same in (days.date, days.to_period("D"), days.astype(object)):
+        np.testing.assert_array_equal(model.predict(pd.DataFrame({"day": same})), expected)
+    with pytest.raises(ValueError, match="'day' has a time zone, but had none"):
+        model.predict(pd.DataFrame({"day": days.tz_localize("Asia/Tokyo")}))
+
+
+def test_group_columns_are_matched_by_name(rng):
+    X = rng.normal(size=(120, 6))
+    keys = pd.DataFrame({"a": np.arange(120) % 2, "b": np.arange(120) // 60})
+    fits = fit_many(PPCA(), X, groups=keys)
+    np.testing.assert_array_equal(fits.transform(X, keys[["b", "a"]]), fits.transform(X, keys))
+
+
+def test_a_name_in_place_of_values_and_a_groupby_are_explained(table):
+    frame = pd.DataFrame(table, columns=NAMES)
+    with pytest.raises(ValueError, match="not a column's name"):
+        RVR().fit(frame, "a")
+    with pytest.raises(ValueError, match="X is a groupby"):
+        fit_many(PPCA(), frame.groupby("a"))
+
+
+def test_a_constant_column_leaves_a_standardised_model_free_of_units(table):
+    table[:, 5] = 3
+    small, large = (PPCA(standardize=True).fit(unit * table) for unit in (1e-9, 1))
+    np.testing.assert_allclose(small.scale_, 1e-9 * large.scale_)

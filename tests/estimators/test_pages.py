@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import FitFailedWarning
 
-from prml_jax import PPCA, RVR, fit_many
+from prml_jax import PPCA, RVC, RVR, fit_many
 from prml_jax.batch import rows
 from prml_jax.estimators import pages
 
@@ -82,3 +83,36 @@ def test_a_run_resumes_from_its_checkpoint_and_other_runs_do_not(stack, tmp_path
     fit_many(PPCA(), long, groups=groups, checkpoint=tmp_path / "run")
     fit_many(PPCA(tol=0.1), long, groups=groups, checkpoint=tmp_path / "run")
     assert fitted[4:] == [4, 4, 4, 2]
+
+
+def test_a_damaged_page_of_a_checkpoint_is_fitted_again(stack, tmp_path):
+    expected = objectives(fit_many(PPCA(), stack, checkpoint=tmp_path))
+    page = next(tmp_path.iterdir())
+    page.write_bytes(page.read_bytes()[:100])
+    np.testing.assert_array_equal(
+        objectives(fit_many(PPCA(), stack, checkpoint=tmp_path)), expected
+    )
+
+
+def test_an_iterator_may_reuse_a_frame_and_weight_only_some_datasets(stack):
+    weights = np.ones((10, 30))
+    weights[1] = 2
+
+    def items(frame):
+        for at, table in enumerate(stack):
+            frame.iloc[:] = table
+            yield frame, None, weights[at] if at == 1 else None
+
+    streamed = fit_many(PPCA(), items(pd.DataFrame(np.zeros((30, 6)))))
+    whole = fit_many(PPCA(), stack, sample_weight=weights)
+    np.testing.assert_array_equal(objectives(streamed), objectives(whole))
+
+
+def test_a_later_page_may_lack_a_class_but_not_add_one(rng):
+    x = rng.uniform(0, 3, (6, 30, 1))
+    y = x[..., 0].astype(int)
+    y[4:] = np.maximum(y[4:], 1)
+    streamed = fit_many(RVC(gamma=1), zip(x, y, strict=True))
+    np.testing.assert_array_equal(streamed.predict(x), fit_many(RVC(gamma=1), x, y).predict(x))
+    with pytest.raises(ValueError, match="class 3 first appears at dataset 4"):
+        fit_many(RVC(gamma=1), zip(x, y + (np.arange(6) > 3)[:, None], strict=True))

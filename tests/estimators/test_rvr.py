@@ -264,3 +264,33 @@ def test_no_finite_input_gives_nan(rng):
     assert len(fits) == 200
     assert np.isfinite([*fits.predict(x, return_std=True), *fits.predict_interval(x)]).all()
     assert np.isfinite(fits.summary()["objective"]).all()
+
+
+@pytest.mark.parametrize(("far", "height"), [(100, 5), (1e4, 0), (1e9, 0)])
+def test_one_far_row_does_not_set_the_width(rng, far, height):
+    x = rng.uniform(-10, 10, (20, 100, 1))
+    y = np.sinc(x[..., 0] / np.pi) + 0.1 * rng.normal(size=(20, 100))
+    x[:, 0], y[:, 0] = far, height
+    errors = fit_many(RVR(), x, y).predict(np.tile(GRID, (20, 1, 1))) - TRUTH
+    assert np.sqrt((errors**2).mean(1)).max() < 0.1
+
+
+def test_copies_of_rows_are_not_taken_for_an_absence_of_noise(sinc):
+    assert RVR().fit(*sinc, sample_weight=20).beta_ ** -0.5 > 0.08
+    with pytest.warns(NoiseWarning, match="undetermined"):
+        RVR(gamma=100).fit(sinc[0][:30].repeat(3, 0), sinc[1][:30].repeat(3))
+
+
+def test_a_warm_start_searches_all_widths_again(sinc, rng):
+    x, y = sinc
+    model = RVR(warm_start=True).fit(x, rng.normal(size=100)).fit(x, y)
+    assert np.sqrt(((model.predict(GRID) - TRUTH) ** 2).mean()) < 0.06
+    assert model.fit(x, y).n_iter_ == 1
+
+
+def test_a_score_ignores_a_missing_target_of_no_weight(sinc):
+    x, y = sinc
+    model, used = RVR().fit(x, y), np.arange(100) > 0
+    assert model.score(x, np.where(used, y, np.nan), used) == pytest.approx(
+        model.score(x[1:], y[1:])
+    )

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.exceptions import FitFailedWarning
 
 from bench.signals import low_rank, with_gaps
@@ -59,7 +60,7 @@ def test_partial_fits_reach_the_fit_of_all_rows_in_bounded_memory(rows, monkeypa
     # Settled gaps shift the columns' deviations a little, and with them a standardised model.
     allowed = (0.02 if standardize else 0.005) if np.isnan(rows).any() else 1e-7
     assert model.score(rows) == pytest.approx(whole.score(rows), abs=allowed)
-    assert model.scale_[5] == 1
+    assert model.scale_[5] == pytest.approx(stats.gmean(model.scale_[:5]))
 
 
 def test_a_partial_fit_goes_on_from_a_fit_and_a_fit_starts_afresh(table):

@@ -90,7 +90,7 @@ def test_a_weight_repeats_a_row_and_zero_drops_whatever_it_holds(run):
 def test_standardize_uses_each_columns_observed_values_and_leaves_a_constant_alone():
     X = dense.table(0, missing=0.3) * [1e-6, 1, 1e6, 1, 0] + [0, 0, 0, 1e6, 0.1]
     data, scale = hasty(lambda X: ppca.standardize(ppca.prepare(X)))(X)
-    assert_allclose(scale, [*np.nanstd(X, 0)[:-1], 1])
+    assert_allclose(scale, [*(spread := np.nanstd(X, 0)[:-1]), spread.prod() ** 0.25])
     assert_allclose(data.sample_mean, np.nanmean(X, 0) / scale)
     assert_allclose(data.centred.T, np.nan_to_num((X - np.nanmean(X, 0)) / scale), atol=1e-8)
 

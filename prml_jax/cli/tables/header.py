@@ -22,6 +22,9 @@ def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> tuple[int,
     width, _ = usual_width(rows)
     if not width:
         raise TableError("the table is empty")
+    # Some programs end every row with a separator, except the header.
+    if not any(row[-1].strip() for row in rows if len(row) == width):
+        rows = [[*row, ""] if len(row) == width - 1 else row for row in rows]
     if stated == 0:
         return 0, [f"column{position + 1}" for position in range(width)]
     if stated is not None:
@@ -37,8 +40,17 @@ def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> tuple[int,
     # A header names every column in use, though pandas and R leave the first one blank.
     uses = Counter(position for row in filled.values() for position in row)
     needed = {position for position, count in uses.items() if position and count > 1}
-    number = next((number for number in filled if needed <= filled[number]), min(filled))
-    if looks_like_data(rows[number - 1], [rows[below - 1] for below in filled if below > number]):
+    candidates = [number for number in filled if needed <= filled[number]] or [min(filled)]
+
+    def is_data(number: int) -> bool:
+        return looks_like_data(rows[number - 1], [rows[at - 1] for at in filled if at > number])
+
+    # A comment is the header only if data follow it directly, as NumPy writes them.
+    while rows[candidates[0] - 1][0].startswith("# ") and candidates[1:]:
+        if is_data(candidates[1]):
+            break
+        del candidates[0]
+    if is_data(number := candidates[0]):
         raise TableError(
             f"row {number} looks like data, not column names; pass --header-row with the row "
             "that has the names, or 0 if none does (and check --separator)"

@@ -70,9 +70,12 @@ def read_text(data: bytes, options: ReadOptions) -> Table:
     except pa.ArrowInvalid:
         if not ragged:
             raise TableError("a row never ends; look for a quote that is not closed") from None
+        row = ragged[0]
+        cause = f"has {row.actual_columns} cells where the header has {len(header)}"
+        if row.text.startswith("#"):
+            cause = "looks like a comment, which only the rows above the header may be"
         raise TableError(
-            f"row {header_row + ragged[0].number} has {ragged[0].actual_columns} cells where the "
-            f"header has {len(header)}; correct it, or set --separator or --header-row"
+            f"row {header_row + row.number} {cause}; correct it, or set --separator or --header-row"
         ) from None
     numbers = header_row + 1 + np.delete(np.arange(len(cells) + len(blank)), blank)
     table = Table(header, cells.columns, numbers, options, header_row, separator)
@@ -80,7 +83,19 @@ def read_text(data: bytes, options: ReadOptions) -> Table:
     last = cells.columns[-1][-1].as_py() if len(cells) else ""
     if ("\n" in last or "\r" in last) and data.endswith(last.replace('"', '""').encode()):
         raise table.error(-1, -1, "a quote is not closed; correct it")
+    if b'"' in data:
+        refuse_swallowed_rows(table, separator)
     return without_empty_rows(table)
+
+
+def refuse_swallowed_rows(table: Table, separator: str) -> None:
+    """Two stray quotes, such as ditto marks, make one cell of all the rows between them."""
+    last = len(table.columns) - 1
+    for at, column in enumerate(table.columns if last else ()):
+        for row in np.flatnonzero(pc.match_substring(column, "\n").to_numpy()).tolist():
+            first, *_, final = (line.count(separator) for line in column[row].as_py().split("\n"))
+            if (first, final) == (last - at, at):
+                raise table.error(row, at, "a stray quote swallows the rows below; correct it")
 
 
 def split(lines: list[str], separator: str) -> list[list[str]]:

@@ -189,3 +189,16 @@ def test_importing_loads_nothing_heavy():
     code = "import sys, prml_jax.cli.tables; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "sklearn", "openpyxl"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "content", ["x,y\n1,2,\n3,4,\n5,6,\n", "# site 4\n# north, upper\nx,y\n1,2\n3,4\n5,6\n"]
+)
+def test_closing_separators_and_opening_comments_read_like_a_clean_file(content, read):
+    assert numbers(read(content), ["x", "y"]).values.tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+def test_ditto_marks_are_refused_and_a_note_of_two_lines_is_not(read):
+    with pytest.raises(TableError, match="row 3, column 'site': a stray quote"):
+        read('x,site,y\n1,a,2\n2,",3\n3,",4\n4,b,5\n')
+    assert len(read('x,site,y\n1,a,2\n2,"one, two\nthree",3\n')) == 2
