@@ -47,21 +47,6 @@ def inverse_roots(
     return unit_inverse * lax.rsqrt(pivots)[:, None], jnp.log(pivots).sum(0)
 
 
-def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
-    """Position of the largest entry along the last axis; among near ties, the first.
-
-    Non-negative floats order as their bits do, so the position can ride in the lowest bits of
-    one integer maximum. XLA vectorises that, and not `argmax`. Negative entries never win.
-    """
-    size = values.shape[-1]
-    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
-    low_bits = (1 << (size - 1).bit_length()) - 1
-    tagged = (lax.bitcast_convert_type(values, integer) | low_bits) - jnp.arange(
-        size, dtype=integer
-    )
-    return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)
-
-
 def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> Array:
     """A⁻¹b for each column b, given `inverse_roots` of its own A or of one that all share."""
     if roots.shape[-1] == 1:

@@ -6,7 +6,8 @@ from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -51,9 +52,24 @@ def centre(
     One entry is subtracted first, so a large offset costs no digits and a constant gives exact
     zeros. Entries of weight zero must be finite.
     """
-    heaviest = jnp.argmax(weights, axis=-1, keepdims=True)
+    heaviest = argmax_nonnegative(lax.stop_gradient(weights))[..., None]
     heaviest = jnp.broadcast_to(heaviest, (*values.shape[:-1], 1))
     anchor = jnp.take_along_axis(values, heaviest, axis=-1, mode="promise_in_bounds")
     total = positive_or(weights.sum(-1, keepdims=True), 1)
-    shift = ((values - anchor) * weights).sum(-1, keepdims=True) / total
+    shift = jnp.vecdot(values - anchor, weights, precision="highest")[..., None] / total
     return values - anchor - shift, (anchor + shift)[..., 0]
+
+
+def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
+    """Position of the largest entry along the last axis; among near ties, the first.
+
+    Non-negative floats order as their bits do, so the position can ride in the lowest bits of
+    one integer maximum. XLA vectorises that, and not `argmax`. Negative entries never win.
+    """
+    size = values.shape[-1]
+    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    low_bits = (1 << (size - 1).bit_length()) - 1
+    tagged = (lax.bitcast_convert_type(values, integer) | low_bits) - jnp.arange(
+        size, dtype=integer
+    )
+    return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)

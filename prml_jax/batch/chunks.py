@@ -1,7 +1,6 @@
 """Sending chunks of datasets to worker threads."""
 
 import collections
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,14 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Int
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from prml_jax.batch.blas import one_blas_thread
 from prml_jax.batch.placement import Placement
 
 Result = TypeVar("Result")
 QUIET_SECONDS = 5
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 def map_chunks(
@@ -50,10 +48,11 @@ def map_chunks(
         with placement.entered():
             return work(members, kind)
 
-    for (members, _), result in zip(chunks, _in_threads(placed, chunks, workers), strict=True):
-        if progress is not None:
-            progress(len(members))
-        yield result
+    with one_blas_thread():
+        for (members, _), result in zip(chunks, _in_threads(placed, chunks, workers), strict=True):
+            if progress is not None:
+                progress(len(members))
+            yield result
 
 
 def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -> Iterator[Result]:
@@ -63,8 +62,6 @@ def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -
     # A bounded queue keeps finished results from piling up, and lets an interrupt end the run.
     pool = ThreadPoolExecutor(workers, thread_name_prefix="prml-jax")
     pending: collections.deque[Future[Result]] = collections.deque()
-    # LAPACK's own threads would only spin against these.
-    limit = _thread_pools().limit(limits=1, user_api="blas")
     try:
         for task in tasks:
             pending.append(pool.submit(work, *task))
@@ -74,7 +71,6 @@ def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        limit.restore_original_limits()
 
 
 def progress_bar(total: int | None, shown: bool) -> tqdm:

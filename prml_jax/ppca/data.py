@@ -57,8 +57,13 @@ class Data(NamedTuple):
         return self.observed.sum(0)
 
     @property
+    def weighted(self) -> Float[Array, "D N"]:
+        """Each row times the root of its weight, which has a finite slope at zero."""
+        return self.centred * (jnp.sqrt(positive_or(self.weights, 1)) * (self.weights > 0))
+
+    @property
     def column_squares(self) -> Float[Array, " D"]:
-        return (self.centred**2 * self.weights).sum(1)
+        return (self.weighted**2).sum(1)
 
     @property
     def variance(self) -> Float[Array, ""]:

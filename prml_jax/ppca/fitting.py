@@ -67,6 +67,16 @@ def judge_noise(
     )
 
 
+def _in_closed_form(params: Params, data: Data, status: Int[Array, ""], history: int) -> Info:
+    value = spectrum.closed_form_log_likelihood(params, data)
+    status = first_status(
+        (status != Status.RUNNING, status),
+        (~jnp.isfinite(value), Status.BREAKDOWN),
+        otherwise=Status.CONVERGED,
+    )
+    return Info(status, jnp.int32(1), value, jnp.where(jnp.arange(history) == 0, value, jnp.nan))
+
+
 @full_precision
 def _solve(
     data: Data,
@@ -83,20 +93,19 @@ def _solve(
     complete, shorter = data.observed is None, min(data.centred.shape)
     if solver == "eigh" or (solver == "auto" and complete and shorter <= EIGH_LIMIT_FOR_FIT):
         params = spectrum.closed_form(data, n_components, rank)
-        value = spectrum.closed_form_log_likelihood(params, data)
-        status = first_status(
-            (status != Status.RUNNING, status),
-            (~jnp.isfinite(value), Status.BREAKDOWN),
-            otherwise=Status.CONVERGED,
-        )
-        record = jnp.where(jnp.arange(history) == 0, value, jnp.nan)
-        info, W = Info(status, jnp.int32(1), value, record), spectrum.with_positive_peaks(params[1])
+        info = _in_closed_form(params, data, status, history)
+        W = spectrum.with_positive_peaks(params.loadings)
     else:
-        if start is None:
-            guess = spectrum.sketch if complete else spectrum.first_guess
-            start = guess(data, n_components, rank)
+        found = jnp.bool_(False)
+        if start is None and solver == "auto" and complete:
+            start, found = spectrum.sketch(data, n_components, rank)
+        start = start or spectrum.first_guess(data, n_components, rank)
         start = start._replace(loadings=spectrum.first_columns(start.loadings, rank))
-        params, info = maximise_likelihood(data, start, status, tol, max_iter, history)
+        params, info = lax.cond(
+            found,
+            lambda: (start, _in_closed_form(start, data, status, history)),
+            lambda: maximise_likelihood(data, start, status, tol, max_iter, history),
+        )
         W = spectrum.first_columns(spectrum.principal_axes(params.loadings), rank)
     status = judge_noise(info.status, _at_floor(params, data), too_few_degrees(data, M))
     return Fit(params._replace(loadings=W), info._replace(status=status))

@@ -1,41 +1,31 @@
 """The maximum-likelihood solution from the covariance's eigenvectors (PRML 12.2.1)."""
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from prml_jax.numerics import full_precision, noise_floor, positive_or
+from prml_jax.ppca import subspace
 from prml_jax.ppca.data import Data, Params
 
 OVERSAMPLING = 10
-POWER_STEPS = 3
-# Beyond this size of the shorter side, an eigendecomposition costs more than a sketch.
+# Beyond this size of the shorter side, forming the covariance costs more than a sketch.
 EIGH_LIMIT_FOR_START = 128
+# The residual, as a share of the least eigenvalue, at which eigenvectors will do as a start.
+ROUGHLY = 0.01
 
 
-def _root_of_covariance(data: Data) -> Float[Array, "D N"]:
-    """A with AAᵀ = S, (12.3)."""
-    return data.centred * jnp.sqrt(data.weights / data.weights.sum())
-
-
-def _finite(matrix: Array) -> Array:
-    """LAPACK's iterations may not end on the NaN of a dataset that has failed."""
-    return jnp.where(jnp.isfinite(matrix), matrix, 0)
-
-
-def _leading(A: Float[Array, "D N"], n: int) -> tuple[Float[Array, " n"], Float[Array, "D n"]]:
-    """The leading eigenvalues and eigenvectors of AAᵀ, by way of AᵀA if smaller (PRML 12.1.4)."""
+def _eigenpairs(data: Data, n: int, tolerance: float = 0) -> subspace.Eigenpairs:
+    """Those of S = AAᵀ/N, (12.3), by way of AᵀA if that is smaller (PRML 12.1.4)."""
+    A, N = data.weighted, data.weights.sum()
     tall = A.shape[0] > A.shape[1]
-    vectors, values = lax.linalg.eigh(_finite(A.T @ A if tall else A @ A.T), symmetrize_input=False)
-    values, vectors = values[: -n - 1 : -1], vectors[:, : -n - 1 : -1]
-    return values, A @ vectors * lax.rsqrt(positive_or(values, jnp.inf)) if tall else vectors
+    values, vectors = subspace.leading(A.T @ A if tall else A @ A.T, n, tolerance)
+    return values / N, A @ vectors * lax.rsqrt(positive_or(values, jnp.inf)) if tall else vectors
 
 
 def eigenvalues(data: Data) -> Float[Array, " shorter"]:
     """Those of the covariance, largest first."""
-    A = _root_of_covariance(data)
-    return _leading(A, min(A.shape))[0]
+    return _eigenpairs(data, min(data.centred.shape))[0]
 
 
 def first_columns(W: Float[Array, "*D M"], rank: ArrayLike | None) -> Float[Array, "*D M"]:
@@ -60,28 +50,32 @@ def closed_form(data: Data, n_components: int, rank: ArrayLike | None = None) ->
 
     Gaps count as their column's mean, which makes the result only a start for EM.
     """
-    return _from_eigenpairs(*_leading(_root_of_covariance(data), n_components), data, rank)
+    return _from_eigenpairs(*_eigenpairs(data, n_components), data, rank)
 
 
 @full_precision
-def sketch(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
-    """`closed_form` within a subspace found by power iteration, at O(NDM): a start for EM."""
-    A, share = data.centred, data.weights / data.weights.sum()
-    size = min(n_components + OVERSAMPLING, *A.shape)
+def sketch(
+    data: Data, n_components: int, rank: ArrayLike | None = None, tolerance: float = 0
+) -> tuple[Params, Bool[Array, ""]]:
+    """`closed_form` by products with the data, at O(NDM), and whether that met `tolerance`."""
+    A, total = data.centred, positive_or(data.column_squares.sum(), 1)
+    spare = min(OVERSAMPLING, min(A.shape) - n_components)
 
-    def power_step(_: Array, basis: Array) -> Array:
-        return jnp.linalg.qr(A @ (basis @ A * share).T)[0].T
+    def times_S(rows: Array) -> Array:
+        return (A @ (rows @ A * (data.weights / total)).T).T
 
-    basis = jax.random.normal(jax.random.key(0), (size, len(A)), A.dtype)
-    basis = lax.fori_loop(0, POWER_STEPS, power_step, basis)
-    values, axes = _leading(basis @ A * jnp.sqrt(share), n_components)
-    return _from_eigenpairs(values, basis.T @ axes, data, rank)
+    (shares, axes), found = subspace.by_iteration(
+        times_S, lambda rows: rows, data.sample_mean, n_components, spare, tolerance
+    )
+    return _from_eigenpairs(shares * total / data.weights.sum(), axes, data, rank), found
 
 
+@full_precision
 def first_guess(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
-    """`closed_form` where that is cheap, and `sketch` elsewhere."""
-    exact = min(data.centred.shape) <= EIGH_LIMIT_FOR_START
-    return (closed_form if exact else sketch)(data, n_components, rank)
+    """Roughly `closed_form`, as a start for EM."""
+    if min(data.centred.shape) > EIGH_LIMIT_FOR_START:
+        return sketch(data, n_components, rank, ROUGHLY)[0]
+    return _from_eigenpairs(*_eigenpairs(data, n_components, ROUGHLY), data, rank)
 
 
 def closed_form_log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
@@ -102,5 +96,5 @@ def with_positive_peaks(W: Float[Array, "D M"]) -> Float[Array, "D M"]:
 
 def principal_axes(W: Float[Array, "D M"]) -> Float[Array, "D M"]:
     """W rotated to orthogonal columns, longest first, which leaves the model as it is."""
-    U, lengths, _ = jnp.linalg.svd(_finite(W), full_matrices=False)
+    U, lengths, _ = jnp.linalg.svd(subspace.finite(W), full_matrices=False)
     return with_positive_peaks(U * lengths)

@@ -12,7 +12,7 @@ from prml_jax.ppca import bayesian, factors, inference
 from prml_jax.ppca.data import Data, Params, prepare, standardize
 from prml_jax.ppca.fitting import Solver, fit
 from prml_jax.ppca.rotation import Rotation, rotate
-from prml_jax.ppca.spectrum import sketch
+from prml_jax.ppca.spectrum import first_guess
 
 
 class ScaledModel(NamedTuple):
@@ -58,7 +58,7 @@ def rescaled(params: Params, ratio: Float[Array, " D"]) -> Params:
 def _warm_start(earlier: ScaledModel, data: Data, scale: Array, rank: Int[Array, ""]) -> Params:
     """The earlier parameters, unless the data have changed so much that a cold start is better."""
     warm = rescaled(earlier.params, earlier.scale / scale)
-    cold = sketch(data, warm.loadings.shape[1], rank)
+    cold = first_guess(data, warm.loadings.shape[1], rank)
     gain = inference.condition(warm, data)[1] - inference.condition(cold, data)[1]
     # EM never revives a component that has no length.
     better = (data.weights @ gain > 0) & ((warm.loadings != 0).any(0).sum() == rank)

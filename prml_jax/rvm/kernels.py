@@ -79,7 +79,8 @@ def _weighted_distance(
 
     def terms(x_part: Array, y_part: Array, gamma_part: Array) -> Array:
         parts = zip(x_part, y_part, gamma_part, strict=True)
-        return sum_leading([g * penalty(x_d[:, None] - y_d) for x_d, y_d, g in parts])
+        # With 0γ in them, XLA cannot lift the N×M×D differences out of a loop over widths.
+        return sum_leading([g * penalty((x_d + 0 * g)[:, None] - y_d) for x_d, y_d, g in parts])
 
     if len(gamma) <= FUSED_COLUMNS:
         return terms(x.T, y.T, gamma)

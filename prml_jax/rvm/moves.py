@@ -4,8 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from prml_jax.linalg import argmax_nonnegative
-from prml_jax.numerics import positive_or
+from prml_jax.numerics import argmax_nonnegative, positive_or
 from prml_jax.rvm.problem import Problem
 from prml_jax.rvm.tableau import Move, Tableau
 from prml_jax.rvm.updates import best_prior_variance
