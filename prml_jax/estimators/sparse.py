@@ -26,7 +26,7 @@ from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
 from prml_jax.rvm.solver import Solver
 
-GROWTH = 4
+GROWTH = 3
 
 
 def fit_with_room(

@@ -15,11 +15,12 @@ FEW_BASES = 128
 
 
 class Bars(NamedTuple):
-    """The gain in nats that each kind of move must exceed."""
+    """The gain in nats that each kind of move must exceed, and whether growth is eager."""
 
     change_of_bases: Float[Array, ""]
     first_re_estimate: Float[Array, ""]
     later_re_estimate: Float[Array, ""]
+    eager: Bool[Array, ""]
 
 
 class Climb(NamedTuple):
@@ -27,6 +28,20 @@ class Climb(NamedTuple):
     n_moves: Int[Array, ""]
     gained: Float[Array, ""]
     next_gain: Float[Array, ""]  # of the best move that was not made
+
+
+def _eagerness(problem: Problem, tableau: Tableau, eager: Array) -> Float[Array, ""]:
+    """How many times smaller a cold start takes the noise to be.
+
+    Pruning from there reaches a higher maximum than greedy growth does. A model that is already
+    large, or has few rows, would only fill with bases that fit the noise.
+    """
+    small = (tableau.slots.ratio > 0).sum() < 12
+    return jnp.where(eager, jnp.where(small, jnp.clip(problem.n_rows / 16, 2, 6), 1.5), 1)
+
+
+def _with_less_noise(problem: Problem, factor: Array) -> Problem:
+    return problem._replace(n_rows=problem.n_rows * factor)
 
 
 def _climb(problem: Problem, tableau: Tableau, bars: Bars) -> Climb:
@@ -37,7 +52,10 @@ def _climb(problem: Problem, tableau: Tableau, bars: Bars) -> Climb:
     def advance(carry: tuple[Climb, Sweep, Bool[Array, ""]]) -> tuple[Climb, Sweep, Array]:
         (tableau, n_moves, gained, _), sweep, _ = carry
         tableau = apply(tableau, sweep)
-        move = best_move(problem, tableau)
+        eagerness = _eagerness(problem, tableau, bars.eager)
+        move = best_move(_with_less_noise(problem, eagerness), tableau)
+        # The more eager the growth, the less its result is worth refining.
+        move = move._replace(gain=move.gain / jnp.maximum(eagerness - 1, 1) ** 2)
         bar = jnp.where(n_moves == 0, bars.first_re_estimate, bars.later_re_estimate)
         bar = jnp.where(move.enters | (move.ratio == 0), bars.change_of_bases, bar)
         go = (move.gain > bar) & (n_moves < limit) & ~problem.is_full(tableau.slots)
@@ -60,7 +78,8 @@ def climb(problem: Problem, solution: Solution, bars: Bars) -> Climb:
     if n_bases <= max(FEW_BASES, n_slots + n_listed):
         return _climb(problem, tableau, bars)
 
-    index = shortlist(problem, tableau, n_listed)
+    eagerness = _eagerness(problem, tableau, bars.eager)
+    index = shortlist(_with_less_noise(problem, eagerness), tableau, n_listed)
     listed = problem.among(index)
     in_place = solution.slots._replace(basis=jnp.arange(n_slots, dtype=jnp.int32))
     result = _climb(listed, build(listed, solution._replace(slots=in_place)), bars)

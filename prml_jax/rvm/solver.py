@@ -35,9 +35,6 @@ from prml_jax.rvm.updates import em_step, mackay_step
 Solver = Literal["sequential", "mackay", "em"]
 TEXTBOOK_STEPS = {"mackay": mackay_step, "em": em_step}
 
-# A cold start first grows the model as if the noise were this many times smaller. Pruning from
-# there reaches a higher maximum than greedy growth does.
-EAGERNESS = 2.0
 # Gains below this, in nats, end the eager growth; later, such re-estimates are left to Newton.
 SMALL_GAIN = 0.1
 LEAST_DAMPING = 0.005
@@ -84,15 +81,14 @@ def run_round(
     resolution = _resolution(problem, old)
     tol = tol + resolution
 
-    tempered = problem._replace(n_rows=problem.n_rows * jnp.where(eager, EAGERNESS, 1))
     least = jnp.where(eager, tol + SMALL_GAIN, tol)
     if sequential:
         newton_is_failing = damping > LEAST_DAMPING / 5
-        bars = Bars(least, least, jnp.where(newton_is_failing, least, tol + SMALL_GAIN))
+        bars = Bars(least, least, jnp.where(newton_is_failing, least, tol + SMALL_GAIN), eager)
     else:
         never = jnp.where(eager, least, jnp.inf)
-        bars = Bars(least, never, never)
-    tableau, n_moves, gained, next_gain = climb(tempered, old, bars)
+        bars = Bars(least, never, never, eager)
+    tableau, n_moves, gained, next_gain = climb(problem, old, bars)
     noise = jnp.where(n_moves > 0, problem.best_noise(tableau.misfit), old.slots.noise)
     moved = tableau.slots._replace(noise=noise)
 
