@@ -1,5 +1,7 @@
 """Small dense linear algebra, arranged for the way XLA runs it."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -20,7 +22,10 @@ def inverse_root(matrix: Float[Array, "K K"]) -> tuple[Float[Array, "K K"], Floa
 def inverse_roots(
     matrices: Float[Array, "K K many"],
 ) -> tuple[Float[Array, "K K many"], Float[Array, " many"]]:
-    """`inverse_root` of many matrices, which lie along the last axis so that they vectorise."""
+    """`inverse_root` of many matrices, which lie along the last axis so that they vectorise.
+
+    The log determinants need matrices that are free of units, since an entry's cube must be finite.
+    """
     size = len(matrices)
     if size > ELEMENTWISE_LIMIT:
         # Batched LAPACK calls from several threads deadlock jaxlib 0.10.2 on CPU.
@@ -42,9 +47,13 @@ def inverse_roots(
         return jnp.where((column == pivot) & (row > pivot), -multipliers, reduced)
 
     work = lax.fori_loop(0, size - 1, eliminate, matrices, unroll=size <= 4)
-    pivots = jnp.stack([work[k, k] for k in range(size)])
+    pivots = [work[k, k] for k in range(size)]
     unit_inverse = jnp.where(column < row, work, column == row)
-    return unit_inverse * lax.rsqrt(pivots)[:, None], jnp.log(pivots).sum(0)
+    # Logarithms are the dearest part, so pivots share them in threes.
+    logs = [jnp.log(math.prod(pivots[k : k + 3])) for k in range(0, size, 3)]
+    return unit_inverse * lax.rsqrt(sum_leading(jnp.where(row == column, work, 0)))[
+        :, None
+    ], sum_leading(logs)
 
 
 def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> Array:

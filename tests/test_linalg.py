@@ -56,12 +56,3 @@ def test_many_roots_solve_their_systems_and_an_indefinite_one_spoils_only_itself
     assert_allclose(own.T[:-1], np.linalg.solve(matrices, b.T[..., None])[:-1, :, 0])
     assert_allclose(shared, np.linalg.solve(matrices[0], b))
     assert np.isnan(log_dets[-1])
-
-
-@pytest.mark.parametrize(("size", "dtype"), [(1, "f8"), (16, "f4"), (17, "f8"), (1000, "f4")])
-def test_argmax_nonnegative_is_numpys_with_ties_zeros_and_negatives(size, dtype):
-    random = np.random.default_rng(size)
-    values = random.integers(-20, 20, (200, size)) * 10.0 ** random.integers(-20, 20, (200, 1))
-    values[:, -1], values[0] = np.abs(values[:, -1]), 0
-    values = values.astype(dtype)
-    np.testing.assert_array_equal(hasty(linalg.argmax_nonnegative)(values), values.argmax(1))

@@ -15,7 +15,10 @@ from jaxtyping import Array, Int, PyTree
 from prml_jax.batch.packing import Packed, pack, unpack
 
 # LLVM's higher levels unroll these small loops to no gain, and take longer over it.
-CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_prefer_vector_width": 512,
+}
 if jaxlib.version.__version_info__ < (0, 11):
     # The older code generator takes half the time, for programs a few percent slower.
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False

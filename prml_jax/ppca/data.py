@@ -78,6 +78,11 @@ class Data(NamedTuple):
     def masked(self, values: Float[Array, "D N"]) -> Float[Array, "D N"]:
         return values if self.observed is None else values * self.observed
 
+    def transposed(self, values: Float[Array, "D N"]) -> Float[Array, "N D"]:
+        """For a small table the mask makes a copy, once, where each product would make its own."""
+        small = values.size <= 2**14
+        return jnp.where(self.weights[:, None] >= 0, values.T, 0) if small else values.T
+
     def deviations(self, mean: Float[Array, " D"]) -> Float[Array, "D N"]:
         """xₙ − μ, with zeros in the gaps."""
         return self.masked(self.centred - (mean - self.sample_mean)[:, None])

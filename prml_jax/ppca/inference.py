@@ -18,24 +18,25 @@ def outer_rows(W: Float[Array, "D M"]) -> Float[Array, "M*M D"]:
 def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, " N"]]:
     """p(zₙ | xₙ) = N(M⁻¹Wᵀ(xₙ − μ), σ²M⁻¹), (12.42), and its normaliser ln p(xₙ).
 
-    M = WᵀW + σ²I, (12.41), takes only the rows of W that xₙ observes.
+    M = WᵀW + σ²I, (12.41), takes only the rows of W that xₙ observes. It is
+    factorised as M/σ².
     """
     mean, W, sigma2 = params
     n_components = W.shape[1]
-    outer = outer_rows(W)
+    outer = outer_rows(W) / sigma2
     WtW = outer.sum(1) if data.observed is None else outer @ data.observed
     identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
-    root, log_det = inverse_roots(WtW.reshape(n_components, n_components, -1) + sigma2 * identity)
+    root, log_det = inverse_roots(WtW.reshape(n_components, n_components, -1) + identity)
 
     x = data.deviations(mean)
-    z = solve_roots(root, W.T @ x)
-    M_inverse = sum_leading(root[:, :, None] * root[:, None])
+    z = solve_roots(root, W.T / sigma2 @ x)
+    covariance = sum_leading(root[:, :, None] * root[:, None])
 
     # The residual form of (x − μ)ᵀC⁻¹(x − μ) stays exact however small the noise is.
     quadratic = (data.masked(x - W @ z) ** 2).sum(0) / sigma2 + (z**2).sum(0)
-    log_det_C = (data.row_counts - n_components) * jnp.log(sigma2) + log_det
+    log_det_C = data.row_counts * jnp.log(sigma2) + log_det
     log_density = -0.5 * (data.row_counts * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
-    return Stats(z, sigma2 * M_inverse), log_density
+    return Stats(z, covariance), log_density
 
 
 def _condition_rows(params: Params, X: ArrayLike, complete: bool) -> tuple[Stats, Array]:

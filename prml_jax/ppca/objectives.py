@@ -13,7 +13,7 @@ from prml_jax.ppca.data import Data, Params, Stats
 def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
     """ln N(xₙ | μ, C), (12.35), of each row's observed entries, C = WWᵀ + σ²I, (12.36).
 
-    C⁻¹ = σ⁻²(I − WM⁻¹Wᵀ), (12.40), and |C| = σ²⁽ᴰ⁻ᴹ⁾|M|, so no D×D matrix is formed.
+    C⁻¹ = σ⁻²(I − WM⁻¹Wᵀ), (12.40), and |C| = σ²ᴰ|M/σ²|, so no D×D matrix is formed.
     """
     mean, W, sigma2 = params
     n_components = W.shape[1]
@@ -21,9 +21,9 @@ def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
     observed = jnp.ones_like(W[:, :1]) if data.observed is None else data.observed
     identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
     M = jnp.einsum("dij,dn->ijn", W[:, :, None] * W[:, None], observed) + sigma2 * identity
-    root, log_det_M = inverse_roots(M)
-    log_det_C = (D - n_components) * jnp.log(sigma2) + log_det_M
-    quadratic = ((x**2).sum(0) - ((root * (W.T @ x)).sum(1) ** 2).sum(0)) / sigma2
+    root, log_det = inverse_roots(M / sigma2)
+    log_det_C = D * jnp.log(sigma2) + log_det
+    quadratic = (x**2).sum(0) / sigma2 - ((root * (W.T / sigma2 @ x)).sum(1) ** 2).sum(0)
     return -0.5 * (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
 
 

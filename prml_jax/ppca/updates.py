@@ -44,8 +44,9 @@ def sums(stats: Stats, data: Data) -> Sums:
     else:
         weighted_zz = (stats.second_moment * data.weights).reshape(M * M, -1)
         all_zz = weighted_zz.sum(1).reshape(M, M)
-        z, zz = weighted_z @ data.observed.T, (weighted_zz @ data.observed.T).reshape(M, M, -1)
-    xz = weighted_z @ data.centred.T
+        observed = data.transposed(data.observed)
+        z, zz = weighted_z @ observed, (weighted_zz @ observed).reshape(M, M, -1)
+    xz = weighted_z @ data.transposed(data.centred)
     return Sums(data.column_counts, data.column_squares, xz, z, zz, N, all_z, all_zz)
 
 

@@ -84,5 +84,7 @@ def steady(
     change = 1 / jnp.where(slowly, reestimate(old.alpha, posterior), alpha) - variance
     turned = records.cautious & (change * pace.change < 0)
     divisor = jnp.where(records.idle == STUBBORN, 1, pace.divisor) + turned
+    # Early turns must not leave an α crawling for good.
+    divisor = jnp.where(slowly, jnp.maximum(0.99 * divisor, 1), divisor)
     alpha = jnp.where(jnp.isinf(alpha), jnp.inf, 1 / (variance + change / divisor))
     return Kept(basis, alpha), Pace(divisor, jnp.where(change == 0, pace.change, change))

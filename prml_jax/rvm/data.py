@@ -67,7 +67,7 @@ def prepare(
 
 def restrict(data: Data, index: Int[Array, " K"]) -> Data:
     """The same data with only the bases in `index`."""
-    return data._replace(design=data.design[:, index], design_mean=data.design_mean[index])
+    return data._replace(design=data.design.T[index].T, design_mean=data.design_mean[index])
 
 
 def kept_first(params: Params, size: int) -> Int[Array, " size"]:

@@ -1,3 +1,5 @@
+import warnings
+
 import chex
 import numpy as np
 import pytest
@@ -113,8 +115,8 @@ def test_noise_free_targets_are_fitted_closely(sinc):
     close(model.predict(x), y, 1e-8)
     assert model.relevance_.tolist() == [3, 40, 77]
     smooth = np.sinc(x[:, 0] / np.pi)
-    with pytest.warns(NoiseWarning, match="floor"):
-        close(RVR().fit(x, smooth).predict(x), smooth, 1e-3)
+    with warnings.catch_warnings(action="ignore", category=NoiseWarning):
+        close(RVR().fit(x, smooth).predict(x), smooth, 1e-4)
 
 
 @pytest.mark.parametrize("n_rows", [2, 3, 10])

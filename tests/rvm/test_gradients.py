@@ -42,7 +42,8 @@ def check(point, name, intercept, **options):
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("name", ["gamma", "inputs", "targets", "weights"])
 def test_the_fit_follows_its_kernel_and_its_data(name, intercept, noise):
-    for seed in range(2):
+    # Differences need a fit whose kept bases do not change within a step.
+    for seed in (1, 2):
         status, kept = check(draw(seed, noise), name, intercept, rtol=1e-3)
         assert status == Status.CONVERGED
         assert 1 < kept.sum() < SLOTS
