@@ -11,7 +11,8 @@ import numpy as np
 
 from bench import timing
 from bench.machine import describe
-from bench.rows import ROWS
+from bench.shapes import EVERY_ROW as ROWS
+from bench.shapes import SHAPES
 
 QUICK_SETS, QUICK_SHRINK = 200, 10
 
@@ -88,6 +89,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
     parser.add_argument("--quick", action="store_true", help="small sizes, for correctness alone")
+    parser.add_argument("--sweep", action="store_true", help="the other shapes and signals")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--sets", type=int, help="datasets in each batch row")
     parser.add_argument("--dtype", choices=["float32", "float64"])
@@ -99,9 +101,9 @@ def main(arguments=None):
         parser.error(f"no row {min(unknown)!r}: choose from {', '.join(ROWS)}")
 
     results = {}
-    for name in options.rows or ROWS:
+    for name in options.rows or [name for name in ROWS if (name in SHAPES) == options.sweep]:
         n_sets = ROWS[name].n_sets
-        if n_sets > 1 and not name.startswith("weather"):
+        if n_sets > 1 and "weather" not in name:
             n_sets = options.sets or (min(n_sets, QUICK_SETS) if options.quick else n_sets)
         seeds, shrink = (1, QUICK_SHRINK) if options.quick else (options.seeds, 1)
         case = timing.Case(name, n_sets, tuple(range(seeds)), shrink, options.dtype)

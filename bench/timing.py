@@ -16,7 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bench import scorers
-from bench.rows import ROWS
+from bench.shapes import EVERY_ROW as ROWS
 
 SPAWN = multiprocessing.get_context("spawn")
 MOST_SCORED = 2000

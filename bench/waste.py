@@ -10,12 +10,12 @@ from bench.rows import ROWS
 from bench.tables import print_header, print_row
 from prml_jax import RVR, fit_many, many, regroup
 from prml_jax.batch.programs import program
-from prml_jax.rvm import solver
+from prml_jax.rvm import shortlist
 
 
 def wasted_share(n_sets, regrouped):
     """The share of the solver's rounds that ran for a dataset that had already finished."""
-    lanes, place, one_round = [], many.place, solver.run_round
+    lanes, place, one_round = [], many.place, shortlist.run_round
 
     def count(value):
         lanes.append(value.size)
@@ -36,7 +36,7 @@ def wasted_share(n_sets, regrouped):
     work = row.make(np.random.default_rng(0), n_sets, 1)
     program.cache_clear()
     with (
-        mock.patch.object(solver, "run_round", counted_round),
+        mock.patch.object(shortlist, "run_round", counted_round),
         mock.patch.object(many, "place", vectorised),
         mock.patch.object(
             regroup, "SMALLEST_BATCH", regroup.SMALLEST_BATCH if regrouped else np.inf

@@ -21,15 +21,21 @@ ALIGNMENT = 64
 
 
 def row_buckets(
-    sizes: Int[np.ndarray, " B"], seconds: Callable[[np.ndarray], np.ndarray]
+    sizes: Int[np.ndarray, " B"],
+    seconds: Callable[[np.ndarray], np.ndarray],
+    borders: Sequence[int] = (),
 ) -> Int[np.ndarray, " B"]:
-    """The padded size of each dataset. `seconds` estimates the cost of one fit at each size."""
+    """The padded size of each dataset. `seconds` estimates the cost of one fit at each size.
+
+    No dataset is padded past one of the `borders`, where the method changes, to share a program.
+    """
     rungs = np.searchsorted(ROW_GRID, sizes)
     counts = np.bincount(rungs)
     lengths, counts = ROW_GRID[: len(counts)][counts > 0], counts[counts > 0]
     spare = max(SPARE_SECONDS, SPARE_SHARE * counts @ seconds(lengths))
     while len(lengths) > 1:
-        added = counts[:-1] * np.diff(seconds(lengths))
+        crosses = np.diff(np.searchsorted(np.array(borders), lengths)) > 0
+        added = np.where(crosses, np.inf, counts[:-1] * np.diff(seconds(lengths)))
         cheapest = added.argmin()
         spare -= added[cheapest]
         if spare < 0 and len(lengths) <= MOST_BUCKETS:

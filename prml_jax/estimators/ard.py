@@ -7,7 +7,7 @@ import numpy as np
 from prml_jax.estimators.bases import Bases
 from prml_jax.estimators.outcomes import Outcome
 from prml_jax.estimators.regressor import SparseRegressor
-from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.rounds import Solver
 
 
 class ARDRegressor(SparseRegressor):

@@ -13,11 +13,12 @@ from prml_jax.batch.buckets import column_bucket, pad_axis
 from prml_jax.batch.placement import Placement
 from prml_jax.estimators.layouts import Datasets
 from prml_jax.estimators.outcomes import Outcome, Shift
-from prml_jax.rvm.climb import FEW_BASES
 from prml_jax.rvm.intervals import Training
 from prml_jax.rvm.kernels import Kernel
 from prml_jax.rvm.machines import REGRESSION, Task, Width, fit_columns, fit_kernel
 from prml_jax.rvm.model import Rows, Settings, SparseModel
+from prml_jax.rvm.problem import SMALL_GRAM
+from prml_jax.rvm.shortlist import FEW_BASES
 
 # Every row is a candidate up to 8,192 rows. Beyond that, as many as keep the design to this size.
 LARGEST_DESIGN = 2**26
@@ -49,6 +50,11 @@ class Bases:
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
         """A rough cost of one fit, which decides how much padding is worth a compilation."""
         return 2e-10 * N * D * (D + 100)
+
+    @property
+    def borders(self) -> tuple[int, ...]:
+        """Padded lengths beyond which a fit takes another path, perhaps to another optimum."""
+        return ()
 
     def check_fit(self, data: Datasets) -> None:
         pass
@@ -92,12 +98,15 @@ class _OneForEachRow(Bases):
 
     def first_slots(self, N: int, D: int) -> int:
         # A label says less than a number does, so a classifier keeps fewer bases.
-        few_rows = FEW_BASES if self.regresses else 384
+        few_rows = SMALL_GRAM if self.regresses else 384
         return super().first_slots(N, D) if few_rows < N else 16
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
-        # The jump keeps small datasets off the shortlist, where they could find another optimum.
-        return 2e-8 * N**2 * (1 + N / 2000) + 1e6 * (N > FEW_BASES)
+        return 2e-8 * N**2 * (1 + N / 2000)
+
+    @property
+    def borders(self) -> tuple[int, ...]:
+        return (FEW_BASES, SMALL_GRAM)
 
     def unshifted(self, model: SparseModel, shift: Shift) -> SparseModel:
         return model
@@ -176,13 +185,15 @@ class NamedKernel(_OneForEachRow):
 
     def first_slots(self, N: int, D: int) -> int:
         # A search ends where its slots fill, so their number must not depend on the padding.
-        searching = 16 if N <= 32 else 64 if N > FEW_BASES and self.regresses else 32
+        searching = 16 if N <= 32 else 64 if N > SMALL_GRAM and self.regresses else 32
         return searching if self.searches else super().first_slots(N, D)
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
-        return (
-            10 * super().seconds(N, D) + 1e6 * (N > 32) if self.searches else super().seconds(N, D)
-        )
+        return super().seconds(N, D) * (6 if self.searches else 1)
+
+    @property
+    def borders(self) -> tuple[int, ...]:
+        return (32, *super().borders) if self.searches else super().borders
 
     def check_fit(self, data: Datasets) -> None:
         if np.shape(self.kernel.gamma) not in ((), data.X.shape[1:]):

@@ -5,7 +5,7 @@ from typing import Any
 
 from prml_jax.estimators.classifier import SparseClassifier
 from prml_jax.estimators.kernel_machine import KernelMachine
-from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.rounds import Solver
 
 
 class RVC(KernelMachine, SparseClassifier):

@@ -24,7 +24,7 @@ from prml_jax.iterate import Info, Status
 from prml_jax.rvm import intervals
 from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
-from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.rounds import Solver
 
 GROWTH = 3
 
@@ -137,7 +137,8 @@ class SparseEstimator(Estimator):
                     training = bases.training(own, model)
                     yield members[some[places]], Outcome(model, info, own_shift, training)
 
-        lengths = row_buckets(np.repeat(data.ragged.sizes, T), lambda N: bases.seconds(N, D))
+        sizes = np.repeat(data.ragged.sizes, T)
+        lengths = row_buckets(sizes, lambda N: bases.seconds(N, D), bases.borders)
         return job.run(work, lengths, lambda N: bases.footprint(N, D, bases.first_slots(N, D)))
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from prml_jax.rvm.laplace import (
 from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
 from prml_jax.rvm.relinearise import find_fixed_point
-from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.rounds import Solver
 
 
 @full_precision
@@ -48,8 +48,12 @@ def _log_evidence_at(params: Params, rows: Rows, settings: Settings) -> Float[Ar
     return laplace_posterior(params.alpha, rows, settings.fit_intercept).log_evidence
 
 
-# Labels that agree are no sign of copies, so every row counts.
-CLASSIFICATION = Task(classify, _log_evidence_at, lambda rows: rows.weights.sum())
+def _all_rows(rows: Rows) -> Float[Array, ""]:
+    """Labels that agree are no sign of copies, so every row counts."""
+    return rows.weights.sum()
+
+
+CLASSIFICATION = Task(classify, _log_evidence_at, _all_rows)
 
 
 def predict_log_odds(model: SparseModel, inputs: Float[Array, "Q D"]) -> tuple[Float[Array, " Q"]]:

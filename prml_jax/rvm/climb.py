@@ -6,12 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from prml_jax.rvm.moves import best_move, shortlist
-from prml_jax.rvm.problem import Problem, Solution
-from prml_jax.rvm.tableau import Sweep, Tableau, apply, build, no_sweep, plan
-
-# Up to this many bases, every move considers them all.
-FEW_BASES = 128
+from prml_jax.rvm.moves import best_move
+from prml_jax.rvm.problem import Problem
+from prml_jax.rvm.tableau import Sweep, Tableau, apply, no_sweep, plan
 
 
 class Bars(NamedTuple):
@@ -44,7 +41,8 @@ def _with_less_noise(problem: Problem, factor: Array) -> Problem:
     return problem._replace(n_rows=problem.n_rows * factor)
 
 
-def _climb(problem: Problem, tableau: Tableau, bars: Bars) -> Climb:
+def climb(problem: Problem, tableau: Tableau, bars: Bars) -> Climb:
+    """Make the best move for as long as it clears its bar."""
     # Rank-one updates drift, so the run is bounded; more bases make a factorisation dearer.
     limit = 32 + (tableau.slots.ratio > 0).sum()
 
@@ -65,23 +63,3 @@ def _climb(problem: Problem, tableau: Tableau, bars: Bars) -> Climb:
     zero = jnp.zeros_like(tableau.misfit)
     start = Climb(tableau, jnp.int32(0), zero, zero), no_sweep(tableau), jnp.bool_(True)
     return lax.while_loop(lambda carry: carry[2], advance, start)[0]
-
-
-def climb(problem: Problem, solution: Solution, bars: Bars) -> Climb:
-    """Make the best move for as long as it clears its bar.
-
-    Among many bases the moves draw on a shortlist, so that each costs K² and not KM.
-    """
-    tableau = build(problem, solution)
-    n_slots, n_bases = len(tableau.mean), len(tableau.holder)
-    n_listed = max(64, n_slots // 2)
-    if n_bases <= max(FEW_BASES, n_slots + n_listed):
-        return _climb(problem, tableau, bars)
-
-    eagerness = _eagerness(problem, tableau, bars.eager)
-    index = shortlist(_with_less_noise(problem, eagerness), tableau, n_listed)
-    listed = problem.among(index)
-    in_place = solution.slots._replace(basis=jnp.arange(n_slots, dtype=jnp.int32))
-    result = _climb(listed, build(listed, solution._replace(slots=in_place)), bars)
-    slots = result.tableau.slots._replace(basis=index[result.tableau.slots.basis])
-    return result._replace(tableau=result.tableau._replace(slots=slots))

@@ -12,7 +12,8 @@ from prml_jax.implicit import follow_optimum
 from prml_jax.iterate import Info, Status
 from prml_jax.rvm.data import Data, Params, kept_first, restrict
 from prml_jax.rvm.inference import posterior
-from prml_jax.rvm.solver import Solver, maximise_evidence
+from prml_jax.rvm.rounds import Solver
+from prml_jax.rvm.solver import maximise_evidence
 
 
 class Fit(NamedTuple):

@@ -15,7 +15,7 @@ from prml_jax.rvm.model import Centres, Rows, Settings, SparseModel
 from prml_jax.rvm.regression import log_evidence_at, regress, with_cause
 from prml_jax.rvm.relevance import climb_widths
 from prml_jax.rvm.repeats import distinct_rows
-from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.rounds import Solver
 from prml_jax.rvm.width import Exponents, Ladder, Trial, reach, search_width
 
 

@@ -1,7 +1,6 @@
 """Choosing the change to one basis that raises the evidence most (PRML 7.2.2)."""
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from prml_jax.numerics import argmax_nonnegative, positive_or
@@ -20,19 +19,19 @@ def _maximise(problem: Problem, s: Array, q: Array, left: Array) -> tuple[Array,
     return ratio, left + q**2 / (s * (1 + ratio * s))
 
 
-def _pivot(tableau: Tableau) -> Float[Array, " K"]:
+def pivots(tableau: Tableau) -> Float[Array, " K"]:
     """1/Σₖₖ, with zero for an empty slot."""
     return jnp.where(tableau.slots.ratio > 0, 1 / tableau.variance, 0)
 
 
-def _in_emptied_slot(
+def in_emptied_slot(
     problem: Problem, tableau: Tableau, basis: Int[Array, " K"] | None = None
 ) -> tuple[Array, Array]:
     """s and q, (7.98)-(7.99), once each slot is emptied: of one `basis` a slot, or of all."""
     S = jnp.maximum(tableau.sparsity[tableau.bases], 1 / problem.max_ratio)
     S = jnp.where(tableau.holder < 0, S, jnp.inf)
     P, Q = tableau.table[:, tableau.bases], tableau.quality[tableau.bases]
-    pivot, m = _pivot(tableau), tableau.mean
+    pivot, m = pivots(tableau), tableau.mean
     if basis is None:
         pivot, m = pivot[:, None], m[:, None]
     else:
@@ -47,12 +46,12 @@ def best_move(problem: Problem, tableau: Tableau) -> Move:
     place. Without the swap, neighbouring kernels trade weight for dozens of steps.
     """
     slots, r, m = tableau.slots, tableau.misfit, tableau.mean
-    active, a, pivot = slots.ratio > 0, slots.precision, _pivot(tableau)
+    active, a, pivot = slots.ratio > 0, slots.precision, pivots(tableau)
     own = jnp.arange(2)[:, None] == 0
 
-    s, q = _in_emptied_slot(problem, tableau)
+    s, q = in_emptied_slot(problem, tableau)
     basis = argmax_nonnegative(q**2 / s)
-    s, q = _in_emptied_slot(problem, tableau, basis)
+    s, q = in_emptied_slot(problem, tableau, basis)
     # For the slot's own basis, Σ gives s and q directly; (7.104)-(7.105) would cancel.
     s, q = jnp.where(own, pivot - a, s), jnp.where(own, pivot * m, q)
     q_over_s = q / s
@@ -69,19 +68,3 @@ def best_move(problem: Problem, tableau: Tableau) -> Move:
     enters = best >= len(m)
     slot = best - len(m) * enters
     return Move(gain[best], slot, enters, basis[slot], ratio.ravel()[best])
-
-
-def shortlist(problem: Problem, tableau: Tableau, size: int) -> Int[Array, " K+size"]:
-    """The bases in the slots, then the `size` others that would gain most in any slot."""
-    noise = problem.best_noise(tableau.misfit)
-
-    def worth(s: Array, q: Array) -> Array:
-        """Twice ℓ(αᵢ) of (7.97) at its maximum; for a pruned basis, how near it is to entering."""
-        theta = q**2 / (s * noise)
-        return jnp.where(theta > 1, theta - 1 - jnp.log(theta), theta - 1)
-
-    pivot = _pivot(tableau)
-    held = pivot * tableau.mean**2 / noise - jnp.log(positive_or(pivot * tableau.slots.ratio, 1))
-    gain = (worth(*_in_emptied_slot(problem, tableau)) - held[:, None]).max(0)
-    _, best = lax.top_k(jnp.where(tableau.holder < 0, gain, -jnp.inf), size)
-    return jnp.concatenate([tableau.slots.basis, best])

@@ -15,6 +15,9 @@ from prml_jax.numerics import epsilon, noise_floor, positive_or
 from prml_jax.rvm import ridge
 from prml_jax.rvm.data import Data, Params, kept_first
 
+# Up to this many bases, a Gram matrix that serves a whole fit is always worth forming.
+SMALL_GRAM = 768
+
 
 class Problem(NamedTuple):
     """Bases and targets of unit norm, their former norms, and their inner products."""
@@ -41,7 +44,10 @@ class Problem(NamedTuple):
         return ridge.can_square(self.n_rows)
 
     def gram_rows(self, index: Int[Array, "*K"]) -> Float[Array, "*K M"]:
-        return self.bases[index] @ self.bases.T if self.gram is None else self.gram[index]
+        if self.gram is not None:
+            return self.gram[index]
+        # This way round, XLA transposes the few bases and not all of them.
+        return (self.bases @ jnp.where(index >= 0, self.bases[index].T, 0)).T
 
     def gram_among(self, index: Int[Array, " K"]) -> Float[Array, "K K"]:
         if self.gram is None:
@@ -96,7 +102,12 @@ class Solution(NamedTuple):
     log_evidence: Float[Array, ""]
 
 
-def normalise(data: Data, noise_variance: ArrayLike | None, n_slots: int | None = None) -> Problem:
+def normalise(
+    data: Data,
+    noise_variance: ArrayLike | None,
+    n_slots: int | None = None,
+    lasting: bool = True,
+) -> Problem:
     """Scale `data`. A `noise_variance` of None or NaN is learned, and any other is held fixed."""
     bases, targets = data.design.T, data.targets
     basis_norms = positive_or(jnp.sqrt((bases**2).sum(1)), 1)
@@ -104,8 +115,10 @@ def normalise(data: Data, noise_variance: ArrayLike | None, n_slots: int | None 
     rounding = epsilon(targets) * positive_or(jnp.abs(data.target_mean), 1)
     target_norm = positive_or(jnp.sqrt(targets @ targets), rounding)
     bases, targets = bases * (1 / basis_norms)[:, None], targets / target_norm
-    # A fit reads some dozens of Gram rows for each slot; more bases than that are not worth it.
-    worthwhile = min(2 * len(targets), 24 * (n_slots or len(bases)))
+    # Each round reads a Gram row for each slot, and larger models take more rounds.
+    n_slots = n_slots or len(bases)
+    rows_read = max(SMALL_GRAM, n_slots**2 // 4) if lasting else 4 * n_slots
+    worthwhile = min(2 * len(targets), rows_read)
     gram = bases @ bases.T if len(bases) <= worthwhile and ridge.can_square(bases) else None
 
     fixed = jnp.asarray(jnp.nan if noise_variance is None else noise_variance, targets.dtype)

@@ -8,7 +8,8 @@ from prml_jax.numerics import epsilon
 from prml_jax.rvm.data import Params, kept_first, prepare, restrict
 from prml_jax.rvm.inference import Posterior, posterior, predictive
 from prml_jax.rvm.model import Rows, Settings, SparseModel
-from prml_jax.rvm.solver import Solver, maximise_evidence
+from prml_jax.rvm.rounds import Solver
+from prml_jax.rvm.solver import maximise_evidence
 from prml_jax.rvm.width import Trial
 
 # A lone far row can be extrapolated wildly, and must not choose the width for all the rest. So a

@@ -16,7 +16,8 @@ from prml_jax.rvm.data import Params, kept_first
 from prml_jax.rvm.laplace import Point, as_regression, find_mode
 from prml_jax.rvm.model import Rows
 from prml_jax.rvm.problem import from_slot_params, normalise, slot_params, solve
-from prml_jax.rvm.solver import Solver, State, run_round
+from prml_jax.rvm.rounds import Solver, State
+from prml_jax.rvm.shortlist import advance
 
 # While rounds gain whole nats the linearisation is rough, and bases would be spent on fitting it.
 # A move must then gain this share of what the last round did.
@@ -41,12 +42,14 @@ def _step(
 
     data, unit = as_regression(mode.activations, rows, fit_intercept), jnp.ones_like(tol)
     # A Gram matrix would serve one round only, so it repays fewer bases than in regression.
-    problem = normalise(data, unit, len(kept.basis) // 6 or 1)._replace(may_swap=~records.cautious)
+    problem = normalise(data, unit, len(kept.basis), lasting=False)._replace(
+        may_swap=~records.cautious
+    )
     slots = from_slot_params(problem, kept.basis, Params(kept.alpha, unit))
     state = State(old := solve(problem, slots, best_noise=False), damping, jnp.bool_(False))
     rough = (records.gain > 1) & (records.idle == 0)
     bar = jnp.where(rough, tol + ROUGHNESS * records.gain, tol)
-    (new, damping, _), _, status = run_round(problem, data, state, solver, bar)
+    (new, damping, _), _, status = advance(problem, data, state, solver, bar, lasting=False)
     status = first_status((rough & (status == Status.CONVERGED), Status.RUNNING), otherwise=status)
 
     proposed = Kept(new.slots.basis, slot_params(problem, new.slots).alpha)

@@ -24,3 +24,9 @@ def test_buckets_merge_only_where_padding_is_cheap():
 def test_columns_are_padded_by_a_bounded_share():
     for n_columns in range(1, 3000):
         assert n_columns <= column_bucket(n_columns) <= max(n_columns + 15, 1.25 * n_columns)
+
+
+def test_a_border_is_never_crossed_and_costs_the_others_nothing():
+    sizes = np.repeat([20, 100, 150, 700], [1, 1, 1000, 1000])
+    lengths = row_buckets(sizes, lambda N: 1e-8 * N**2, borders=(128,))
+    assert lengths[[0, 1, 2, -1]].tolist() == [104, 104, 160, 768]

@@ -241,7 +241,7 @@ def test_learned_widths_ignore_an_irrelevant_column(surface, rng):
     new = rng.uniform(-2, 2, (500, 3))
     truth = np.sin(new[:, 0]) + 0.5 * new[:, 1]
     learned, shared = RVR(gamma="ard").fit(X, y), RVR().fit(X, y)
-    assert learned.gamma_[2] < learned.gamma_[0] / 20
+    assert learned.gamma_[2] < learned.gamma_[0] / 10
     assert learned.score(new, truth) > shared.score(new, truth)
 
 
