@@ -50,7 +50,7 @@ def runs_of_hours(rng, length, n_sets, columns):
     """Runs of consecutive readings at one station."""
     table = pd.read_csv(signals.WEATHER).dropna(subset="temp")
     table["time"] = (
-        24 * pd.to_datetime(table.assign(year=2013)[["year", "month", "day"]]).dt.dayofyear
+        24 * pd.to_datetime(table.assign(year=2013)[["year", "month", "day"]]).dt.day_of_year
     )
     table["time"] += table["hour"]
     stations = [station[columns].to_numpy() for _, station in table.groupby("origin")]

@@ -25,8 +25,8 @@ def wasted_share(n_sets, regrouped):
         state, objective, status = one_round(*arguments)
         return (
             state,
-            jax.pure_callback(count, objective, objective, vmap_method="expand_dims"),
-            status,
+            objective,
+            jax.pure_callback(count, status, status, vmap_method="expand_dims"),
         )
 
     def vectorised(*arguments, **options):

@@ -60,7 +60,16 @@ def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> 
     """A⁻¹b for each column b, given `inverse_roots` of its own A or of one that all share."""
     if roots.shape[-1] == 1:
         return roots[..., 0].T @ (roots[..., 0] @ b)
+    if len(roots) > ELEMENTWISE_LIMIT:
+        return jnp.einsum("kin,kn->in", roots, jnp.einsum("kjn,jn->kn", roots, b))
     return sum_leading(roots * sum_leading(roots.swapaxes(0, 1) * b[:, None])[:, None])
+
+
+def inverses(roots: Float[Array, "K K many"]) -> Float[Array, "K K many"]:
+    """Each A⁻¹, from `inverse_roots`."""
+    if len(roots) > ELEMENTWISE_LIMIT:
+        return jnp.einsum("kin,kjn->ijn", roots, roots)
+    return sum_leading(roots[:, :, None] * roots[:, None])
 
 
 def sum_leading(terms: Float[Array, "few *rest"] | list[Array]) -> Float[Array, "*rest"]:

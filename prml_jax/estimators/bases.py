@@ -185,7 +185,7 @@ class NamedKernel(_OneForEachRow):
 
     def first_slots(self, N: int, D: int) -> int:
         # A search ends where its slots fill, so their number must not depend on the padding.
-        searching = 16 if N <= 32 else 64 if N > SMALL_GRAM and self.regresses else 32
+        searching = 16 if N <= 32 else 64 if N > FEW_BASES and self.regresses else 32
         return searching if self.searches else super().first_slots(N, D)
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:

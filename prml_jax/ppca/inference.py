@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from prml_jax.gaussian import Gaussian
-from prml_jax.linalg import inverse_roots, solve_roots, sum_leading
+from prml_jax.linalg import inverse_roots, inverses, solve_roots
 from prml_jax.numerics import as_float, full_precision
 from prml_jax.ppca.data import Data, Params, Stats
 
@@ -30,7 +30,7 @@ def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, " N"]]:
 
     x = data.deviations(mean)
     z = solve_roots(root, W.T / sigma2 @ x)
-    covariance = sum_leading(root[:, :, None] * root[:, None])
+    covariance = inverses(root)
 
     # The residual form of (x − μ)ᵀC⁻¹(x − μ) stays exact however small the noise is.
     quadratic = (data.masked(x - W @ z) ** 2).sum(0) / sigma2 + (z**2).sum(0)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
@@ -12,11 +13,12 @@ from prml_jax.rvm.candidates import spread_out
 from prml_jax.rvm.data import Params
 from prml_jax.rvm.kernels import Kernel, scale_gamma
 from prml_jax.rvm.model import Centres, Rows, Settings, SparseModel
+from prml_jax.rvm.reach import Reach, reach, unlimited
 from prml_jax.rvm.regression import log_evidence_at, regress, with_cause
 from prml_jax.rvm.relevance import climb_widths
 from prml_jax.rvm.repeats import distinct_rows
 from prml_jax.rvm.rounds import Solver
-from prml_jax.rvm.width import Exponents, Ladder, Trial, reach, search_width
+from prml_jax.rvm.width import Exponents, Ladder, Trial, search_width
 
 
 class Task(NamedTuple):
@@ -76,12 +78,13 @@ def fit_kernel(
     metric, pool = Kernel("laplacian" if kernel.name == "laplacian" else "rbf", scale), None
     if n_candidates < len(inputs):
         pool = spread_out(inputs, used, metric, mean, n_candidates)
-    offered, weights = (
-        (inputs, rows.weights) if pool is None else (inputs[pool], rows.weights[pool])
+    candidates = jax.tree.map(
+        lambda x: x if pool is None else x[pool], rows._replace(inputs=inputs)
     )
+    offered, _, weights = candidates
 
-    gamma, (lowest, highest, _) = kernel.gamma * jnp.where(width.relative, scale, 1), width.ladder
-    searching, n_distinct = jnp.not_equal(lowest, highest), task.count_rows(rows)
+    gamma = kernel.gamma * jnp.where(width.relative, scale, 1)
+    searching, n_distinct = jnp.not_equal(*width.ladder), task.count_rows(rows)
     # A stationary kernel is the same from any origin. Moving that of the others changes the
     # model, which is wanted only where the width adapts to the data and there is an intercept.
     moves = jnp.logical_and(width.relative, settings.fit_intercept) & (not kernel.stationary)
@@ -107,8 +110,8 @@ def fit_kernel(
         kept = centres._replace(vectors=inputs[basis])
         return Trial(model._replace(basis=basis, centres=kept), info, merit, n_distinct)
 
-    def reach_at(exponents: Exponents) -> tuple[Array, Array]:
-        return reach(centres_at(exponents, offered).kernel, offered, weights)
+    def reach_at(exponents: Exponents) -> Reach:
+        return reach(centres_at(exponents, offered).kernel, candidates)
 
     def refine(model: SparseModel, exponents: Exponents) -> Exponents:
         def evidence(exponents: Exponents, params: Params) -> Float[Array, ""]:
@@ -116,10 +119,11 @@ def fit_kernel(
             return task.log_evidence(params, rows._replace(inputs=design), settings)
 
         exponents = climb_widths(evidence, model.params, exponents)
-        return exponents + jnp.minimum(reach_at(exponents)[1], 0)
+        return exponents + jnp.minimum(reach_at(exponents).spike, 0)
 
-    bulk, spike = lax.cond(searching, reach_at, lambda zero: (zero[0], zero[0]), 0 * scale)
-    ladder = Ladder(lowest, jnp.clip(spike, lowest + 0.5, highest), bulk + 1)
-    first = jnp.full_like(gamma, lowest)
-    best = search_width(trial_at, ladder, first, refine if each_column else None)
+    limits = lax.cond(searching, reach_at, unlimited, jnp.zeros_like(gamma))
+    learns_noise = jnp.isnan(settings.noise_variance)
+    limits = limits._replace(most_noise=jnp.where(learns_noise, limits.most_noise, jnp.inf))
+    first = jnp.full_like(gamma, width.ladder.lowest)
+    best = search_width(trial_at, width.ladder, limits, first, refine if each_column else None)
     return with_cause(best, rows, settings)

@@ -9,8 +9,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info, Status
-from prml_jax.rvm.kernels import Kernel
 from prml_jax.rvm.model import SparseModel
+from prml_jax.rvm.reach import Reach
 
 Exponents = Float[Array, " D"]  # exponent e multiplies a column's gamma by 2ᵉ
 
@@ -19,15 +19,16 @@ Exponents = Float[Array, " D"]  # exponent e multiplies a column's gamma by 2ᵉ
 COST_OF_A_BASIS = 1.5
 # The climb ends this many nats under its best. A shallower dip can precede the true peak.
 PATIENCE = 8.0
+# What a fit may still gain, in nats a row, once it has room for more bases.
+MARGIN_A_ROW = 0.1
 MOST_REFINEMENTS = 8
 
 
 class Ladder(NamedTuple):
-    """The range of exponents to climb, and one that the climb must reach before it gives up."""
+    """The range of exponents to climb."""
 
     lowest: ArrayLike
     highest: ArrayLike
-    at_least: ArrayLike = 0
 
 
 class Trial(NamedTuple):
@@ -64,28 +65,10 @@ _CLIMBING, _BELOW_BEST, _ABOVE_BEST, _REFINING = range(4)
 _DONE = _REFINING + MOST_REFINEMENTS
 
 
-def reach(
-    kernel: Kernel, inputs: Float[Array, "N D"], weights: Float[Array, " N"]
-) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The exponents at which the kernel just spans a typical pair of rows, and of neighbours.
-
-    A far outlier puts the first well up the ladder. Beyond the second the kernel is a spike, to
-    which tied targets can give unbounded evidence, though it predicts nothing.
-    """
-    if not kernel.stationary:
-        return jnp.full((), -jnp.inf, inputs.dtype), jnp.full((), jnp.inf, inputs.dtype)
-    separation = kernel.separation(inputs, inputs)
-    apart = (separation > 0) & (weights[:, None] > 0)
-    nearest = jnp.log2(jnp.where(apart, separation, jnp.inf).min(0))
-    powers = jnp.frexp(separation)[1].astype(weights.dtype)  # log₂ rounded up, at far less cost
-    pairs = jnp.where(apart, weights[:, None] * weights, 0)
-    neighbours = jnp.where(weights > 0, weights * nearest, 0).sum() / weights.sum()
-    return -(pairs * powers).sum() / pairs.sum(), -neighbours
-
-
 def search_width(
     trial_at: Callable[[Exponents], Trial],
     ladder: Ladder,
+    reach: Reach,
     lowest: Exponents,
     refine: Callable[[SparseModel, Exponents], Exponents] | None = None,
 ) -> Trial:
@@ -94,6 +77,7 @@ def search_width(
     After that, `refine` proposes widths for as long as they score better. One loop holds all the
     stages so that the solver is compiled once.
     """
+    highest = jnp.minimum(reach.spike, ladder.highest)
 
     def try_next(search: _Search) -> _Search:
         best, at_best, exponents, stage = search
@@ -102,23 +86,29 @@ def search_width(
         climbing = stage == _CLIMBING
         wins = (climbing & (rung == ladder.lowest)) | (trial.score > best.score)
         # A trial that ran out of slots is unjudged. It is worth more of them if it is next to the
-        # best, unless it already interpolates without winning.
+        # best and not far behind. Learned widths need fewer, so they first try it with these.
         full = trial.info.status == Status.SLOTS_FULL
-        wins |= full & ~trial.interpolates & (~climbing | (rung <= at_best[0] + 2))
+        near = ~climbing | (rung <= at_best[0] + 2) | (refine is not None)
+        margin = jnp.maximum(2 * PATIENCE, MARGIN_A_ROW * trial.model.n_rows)
+        wins |= full & near & ~trial.interpolates & (trial.score > best.score - margin)
         best, at_best = jax.tree.map(
             lambda new, old: jnp.where(wins, new, old), (trial, exponents), (best, at_best)
         )
 
-        behind = ~(trial.score > best.score - PATIENCE) & ~(rung < ladder.at_least)
+        too_soon = (rung < reach.bulk + 1) | (
+            best.model.posterior.noise_variance > reach.most_noise
+        )
+        behind = ~(trial.score > best.score - PATIENCE) & ~too_soon
         lost = behind | trial.interpolates | full
         stage = jnp.select(
             [
+                full & wins & (stage < _REFINING),
                 (best.info.status > Status.NOISE_UNDETERMINED) | (ladder[0] == ladder[1]),
-                climbing & ~lost & (rung + 2 <= ladder.highest),
-                (stage == _BELOW_BEST) & (wins | (at_best[0] + 1 > ladder.highest)),
+                climbing & ~lost & (rung + 2 <= highest),
+                (stage == _BELOW_BEST) & (wins | (at_best[0] + 1 > highest)),
                 (stage >= _REFINING) & ~wins,
             ],
-            [_DONE, _CLIMBING, _REFINING, _DONE],
+            [_REFINING, _DONE, _CLIMBING, _REFINING, _DONE],
             stage + 1,
         ).astype(stage.dtype)
         beside = at_best + jnp.where(stage == _BELOW_BEST, -1, 1)

@@ -277,6 +277,13 @@ def test_one_far_row_does_not_set_the_width(rng, far, height):
     assert np.sqrt((errors**2).mean(1)).max() < 0.1
 
 
+@pytest.mark.parametrize("trend", [0, 3])
+def test_fine_structure_is_found_beyond_widths_that_show_none(rng, trend):
+    x = rng.random((5, 200, 1))
+    y = trend * x[..., 0] + np.sin(200 * x[..., 0]) + 0.2 * rng.normal(size=(5, 200))
+    assert fit_many(RVR(), x, y).summary()["noise_std"].max() < 0.3
+
+
 def test_copies_of_rows_are_not_taken_for_an_absence_of_noise(sinc):
     assert RVR().fit(*sinc, sample_weight=20).beta_ ** -0.5 > 0.08
     with pytest.warns(NoiseWarning, match="undetermined"):
