@@ -39,16 +39,16 @@ class Case(NamedTuple):
         return [[m.score(model, work.part(at)) for m in measures] for at, model in models]
 
 
-def _timed(call):
+def timed(call):
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
 
 
-def _median_time(call):
-    seconds, result = _timed(call)
+def median_time(call):
+    seconds, result = timed(call)
     repeats = min(int(SECONDS_OF_REPEATS / seconds), 200)
-    return statistics.median([seconds, *(_timed(call)[0] for _ in range(repeats))]), result
+    return statistics.median([seconds, *(timed(call)[0] for _ in range(repeats))]), result
 
 
 def peak_gib():
@@ -90,8 +90,8 @@ def ours(case):
     result = {"seconds": [], "scores": [], "device": jax.devices()[0].device_kind}
     for seed in case.seeds:
         work = case.work(seed)
-        result.setdefault("cold", _timed(functools.partial(fit, work))[0])
-        seconds, fits = _median_time(functools.partial(fit, work))
+        result.setdefault("cold", timed(functools.partial(fit, work))[0])
+        seconds, fits = median_time(functools.partial(fit, work))
         result.setdefault("peak_gib", peak_gib())
         result["seconds"].append(seconds)
         scored = range(min(len(work.X), MOST_SCORED))
@@ -119,7 +119,7 @@ def _peer_share(case, number, share, shares, threads, barrier):
             if case.n_sets > 1:
                 fit(work.part(slice(1)))
             barrier.wait()
-            elapsed, models = _median_time(fit)
+            elapsed, models = median_time(fit)
             barrier.wait()
         seconds.append(elapsed * case.n_sets / n_sets)
         read = ((at, peer.read(model, work.X[at])) for at, model in enumerate(models))

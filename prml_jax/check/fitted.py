@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from prml_jax import ppca, rvm
-from prml_jax.numerics import full_precision, positive_or
+from prml_jax.numerics import full_precision, noise_floor, positive_or
 from prml_jax.ppca.tables import ScaledModel
 from prml_jax.rvm.laplace import without_unused
 from prml_jax.rvm.model import Rows, SparseModel
@@ -70,7 +70,8 @@ def rvm_problem(
     promise = jnp.where(without < 0, with_targets / positive_or(-without, 1), -jnp.inf)
     chosen = jnp.append(jnp.arange(len(kept)), len(kept) + lax.top_k(promise, CHALLENGERS)[1])
     data = _in_few_rows(rvm.data.restrict(data, chosen))
-    return Variances(variances[chosen], noise), (data, jnp.where(fixed_noise, noise, 0))
+    held = fixed_noise | (noise <= 1.01 * noise_floor(model.target_variance))
+    return Variances(variances[chosen], noise), (data, jnp.where(held, noise, 0))
 
 
 def rvm_objective(params: Variances, context: tuple[rvm.Data, Array]) -> Float[Array, ""]:

@@ -24,7 +24,8 @@ class RVR(KernelMachine, SparseRegressor):
         noise_variance: fix 1/β at this. None learns it.
         max_candidates: the most rows that are tried as relevance vectors. None means all of up to
             8,192 rows, and then as many as keep the design matrix to half a GiB.
-        tol: stop when no step gains this much, in nats.
+        tol: the nats that may be left to gain. The sequential solver goes on to steps of a
+            ten-thousandth of this, since it can be crossing a plateau.
         max_iter: the most rounds of the solver.
         warm_start: start from the last fit's vectors, noise and width.
         device: a JAX device or a name such as "gpu:1". None means JAX's default.

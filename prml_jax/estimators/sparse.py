@@ -26,7 +26,8 @@ from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
 from prml_jax.rvm.rounds import Solver
 
-GROWTH = 3
+# Slots triple while a compilation costs more than a fit does, and double from here on.
+MANY_SLOTS = 128
 
 
 def fit_with_room(
@@ -44,7 +45,7 @@ def fit_with_room(
         if not full.all():
             yield select((places, (model, info)), ~full)
         places, chunk = select((places, chunk), np.flatnonzero(full))
-        slots *= GROWTH
+        slots *= 3 if slots < MANY_SLOTS else 2
 
 
 def weight_attributes(model: SparseModel, intercept: bool) -> dict[str, Any]:

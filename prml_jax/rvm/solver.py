@@ -20,6 +20,10 @@ from prml_jax.rvm.rounds import Solver, State
 from prml_jax.rvm.shortlist import advance
 from prml_jax.rvm.tableau import apply, build, plan
 
+# Weight that slides between two like bases gains this little at first, and much more later. The
+# sequential solver converges fast enough to wait for that.
+PLATEAU = 1e-4
+
 
 def _judge_noise(problem: Problem, solution: Solution, status: Array) -> Int[Array, ""]:
     """Qualify a converged status where the learned noise is not to be trusted."""
@@ -59,7 +63,7 @@ def maximise_evidence(
     else:
         slots = from_params(problem, start, n_slots)
         solution = solve(problem, slots, best_noise=solver == "sequential")
-    tol = jnp.asarray(tol, data.targets.dtype)
+    tol = jnp.asarray(tol, data.targets.dtype) * (PLATEAU if solver == "sequential" else 1)
     state, info = iterate(
         lambda state: advance(problem, data, state, solver, tol, lasting=True),
         State(solution, jnp.zeros_like(tol), (solution.slots.ratio == 0).all()),

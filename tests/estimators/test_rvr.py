@@ -7,7 +7,7 @@ from scipy import linalg, stats
 from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
-from prml_jax import RVR, NoiseWarning, fit_many
+from prml_jax import RVR, NoiseWarning, check_fit, fit_many
 
 GRID = np.linspace(-10, 10, 200)[:, None]
 TRUTH = np.sinc(GRID[:, 0] / np.pi)
@@ -303,3 +303,10 @@ def test_a_score_ignores_a_missing_target_of_no_weight(sinc):
     assert model.score(x, np.where(used, y, np.nan), used) == pytest.approx(
         model.score(x[1:], y[1:])
     )
+
+
+@pytest.mark.slow
+def test_no_fit_stops_on_a_plateau(rng):
+    x = np.tile(np.linspace(-10, 10, 100)[:, None], (500, 1, 1))
+    y = np.sinc(x[..., 0] / np.pi) + 0.1 * rng.normal(size=(500, 100))
+    check_fit(fit_many(RVR(gamma=1 / 9, fit_intercept=False), x, y), x, y).assert_ok()
