@@ -1,10 +1,13 @@
 """Run the ```python blocks of the README and of each page in docs/, one namespace to a page."""
 
+import inspect
 import re
 import textwrap
 from pathlib import Path
 
 import pytest
+
+import prml_jax
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^( *)```python *\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -34,3 +37,25 @@ def test_blocks_are_found_in_order_at_their_own_lines(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("```python\na = 1\n```\n```sh\nls\n```\n- item\n  ```python\n  b = 2\n  ```\n")
     assert blocks(page) == ["\na = 1\n", "\n" * 8 + "b = 2\n"]
+
+
+@pytest.mark.parametrize("name", prml_jax.__all__)
+def test_the_reference_has_every_name_and_signature(name):
+    text = " ".join((ROOT / "docs" / "api.md").read_text(encoding="utf-8").split())
+    assert f"`{name}`" in text
+    if written := re.search(rf" {name}\((.*?)\)(?= \w+\(| ```)", text):
+        parameters = inspect.signature(getattr(prml_jax, name)).parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        assert f"({written[1]})" == str(bare).replace("'", '"')
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -20,7 +20,7 @@ class Columns:
     x: list[str]
     y: list[str]
     by: list[str]
-    x_kinds: list[str] | None = None  # unknown for a model saved from Python
+    x_kinds: list[str | None] | None = None  # a model saved from Python knows only its dates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Model:
             columns = Columns(**metadata[METADATA_KEY])
         else:
             by = [name for name in fits.labels.names if isinstance(name, str)]
-            columns = Columns(fits.estimator._schema.names or [], [], by)
+            names, zoned = fits.estimator._schema.names or [], fits.estimator._schema.zoned or {}
+            kinds = {True: "zoned datetime", False: "datetime", None: None}
+            columns = Columns(names, [], by, [kinds[zoned.get(name)] for name in names] or None)
         return cls(fits, columns, fits is saved)
 
     def save(self, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Whatever users pass as numbers, as a numeric array or an error that names the cell."""
 
+import datetime
 from typing import Any
 
 import jax
@@ -15,14 +16,20 @@ def column_names(values: Any) -> list[str] | None:
 
 
 def time_zones(values: Any) -> dict[str, bool] | None:
-    """Whether each column of times has a zone. One without is read as if it were UTC."""
+    """Whether each column of dates has a zone. One without is read as if it were UTC."""
     if not hasattr(values, "columns"):
         return None
-    return {
-        str(name): bool(getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None))
-        for name, dtype in zip(values.columns, values.dtypes, strict=True)
-        if getattr(dtype, "kind", "") == "M" or hasattr(dtype, "time_zone")
-    } or None
+    zoned = {}
+    for at, (name, dtype) in enumerate(zip(values.columns, values.dtypes, strict=True)):
+        if getattr(dtype, "kind", "O") in "MO" and len(values):
+            column = (
+                values.iloc[:, at].dropna()
+                if hasattr(values, "iloc")
+                else values[name].drop_nulls()
+            )
+            if isinstance(first := next(iter(column.head(1)), None), datetime.date | pd.Period):
+                zoned[str(name)] = getattr(first, "tzinfo", None) is not None
+    return zoned or None
 
 
 def column_label(names: list[str] | None, column: int) -> str:
@@ -61,7 +68,8 @@ def numeric(values: Any, name: str) -> np.ndarray:
             raise ValueError(f"Complex data not supported, but {name} is complex")
         case "M" | "m":
             zero = np.zeros((), array.dtype)
-            return (array - zero).astype("timedelta64[us]") / np.timedelta64(1, "s")
+            unit = "ns" if np.datetime_data(array.dtype)[0] == "ns" else "us"
+            return (array - zero).astype(f"timedelta64[{unit}]") / np.timedelta64(1, "s")
     return _from_objects(array.astype(object), name)
 
 
@@ -79,8 +87,11 @@ def _from_frame(frame: Any, name: str) -> np.ndarray:
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    if pd.api.types.infer_dtype(array.ravel()) in ("date", "datetime"):
-        return numeric(pd.to_datetime(array.ravel(), utc=True), name).reshape(array.shape)
+    match pd.api.types.infer_dtype(array.ravel()):
+        case "date" | "datetime":
+            return numeric(pd.to_datetime(array.ravel(), utc=True), name).reshape(array.shape)
+        case "timedelta":
+            return numeric(pd.to_timedelta(array.ravel()), name).reshape(array.shape)
     array = np.where(pd.isna(array), np.nan, array)
     try:
         return array.astype(float)

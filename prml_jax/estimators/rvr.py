@@ -27,7 +27,7 @@ class RVR(KernelMachine, SparseRegressor):
         tol: the nats that may be left to gain. The sequential solver goes on to steps of a
             ten-thousandth of this, since it can be crossing a plateau.
         max_iter: the most rounds of the solver.
-        warm_start: start from the last fit's vectors, noise and width.
+        warm_start: start from the last fit's vectors and noise.
         device: a JAX device or a name such as "gpu:1". None means JAX's default.
         dtype: None means float64, or float32 on a TPU.
 

@@ -63,7 +63,10 @@ def by_iteration(
         return _Search(image, values, axes, residual, search.residual)
 
     def found(search: _Search) -> Bool[Array, ""]:
-        return search.residual <= rounding + tolerance * search.values[-1]
+        least = search.values[-1]
+        # Beside a huge eigenvalue, any direction at all has a residual as small as rounding.
+        exact = jnp.minimum(rounding, epsilon(like) ** 0.5 * least)
+        return search.residual <= exact + tolerance * least
 
     def running(search: _Search) -> Bool[Array, ""]:
         return ~found(search) & (search.residual * LEAST_PROGRESS <= search.last_residual)

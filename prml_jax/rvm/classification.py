@@ -22,6 +22,7 @@ from prml_jax.rvm.laplace import (
 from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
 from prml_jax.rvm.relinearise import find_fixed_point
+from prml_jax.rvm.repeats import distinct_rows
 from prml_jax.rvm.rounds import Solver
 
 
@@ -48,12 +49,12 @@ def _log_evidence_at(params: Params, rows: Rows, settings: Settings) -> Float[Ar
     return laplace_posterior(params.alpha, rows, settings.fit_intercept).log_evidence
 
 
-def _all_rows(rows: Rows) -> Float[Array, ""]:
-    """Labels that agree are no sign of copies, so every row counts."""
-    return rows.weights.sum()
+def _count_rows(rows: Rows, deviations: ArrayLike) -> Float[Array, ""]:
+    """Labels that agree at each of a few inputs are more likely a rule than copies."""
+    return jnp.maximum(distinct_rows(rows, deviations), jnp.minimum(rows.weights.sum(), 32))
 
 
-CLASSIFICATION = Task(classify, _log_evidence_at, _all_rows)
+CLASSIFICATION = Task(classify, _log_evidence_at, _count_rows)
 
 
 def predict_log_odds(model: SparseModel, inputs: Float[Array, "Q D"]) -> tuple[Float[Array, " Q"]]:

@@ -100,15 +100,34 @@ def _matern(squared_distance: Array, nu: float) -> Array:
     return sum([jnp.ones_like(r), r, r**2 / 3][: MATERN_ORDERS.index(nu) + 1]) * jnp.exp(-r)
 
 
+def _without_outliers(
+    deviations: Float[Array, "D N"], weights: Float[Array, " N"], variance: Float[Array, " D"]
+) -> Float[Array, " D"]:
+    def trim(_: Array, bulk: tuple[Array, Array]) -> tuple[Array, Array]:
+        deviations, variance = bulk
+        inside = jnp.where(deviations**2 <= 9 * variance[:, None], weights, 0)
+        deviations, _ = centre(deviations, inside)
+        return deviations, (deviations**2 * inside).sum(1) / inside.sum(1)
+
+    _, bulk = lax.fori_loop(0, 3, trim, (deviations, variance))
+    return jnp.where((bulk > 0) & (4 * bulk < variance), bulk, variance)
+
+
 def scale_gamma(
-    kernel: Kernel, inputs: Float[Array, "N D"], weights: Float[Array, " N"]
+    kernel: Kernel,
+    inputs: Float[Array, "N D"],
+    weights: Float[Array, " N"],
+    trimmed: ArrayLike = False,
 ) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
     """γ_d = 1/(D var_d), which frees the kernel of each column's units, and the columns' means.
 
     The Laplacian kernel takes the deviation for the variance. Constant columns get zero, and do
-    not count in D.
+    not count in D. If `trimmed`, a column whose variance is mostly due to outliers leaves them out.
     """
     deviations, mean = centre(inputs.T, weights)
     variance = (deviations**2 * weights).sum(1) / weights.sum()
+    variance = lax.cond(
+        trimmed, _without_outliers, lambda *_: variance, deviations, weights, variance
+    )
     spread = positive_or(variance, jnp.inf) ** (0.5 if kernel.name == "laplacian" else 1)
     return 1 / (spread * jnp.maximum((variance > 0).sum(), 1).astype(spread.dtype)), mean

@@ -26,7 +26,7 @@ class Task(NamedTuple):
 
     fit: Callable[[Rows, Params | None, Settings, Solver, int], tuple[SparseModel, Info, Array]]
     log_evidence: Callable[[Params, Rows, Settings], Float[Array, ""]]
-    count_rows: Callable[[Rows], Float[Array, ""]]
+    count_rows: Callable[[Rows, ArrayLike], Float[Array, ""]]
 
 
 REGRESSION = Task(regress, log_evidence_at, distinct_rows)
@@ -50,7 +50,7 @@ def fit_columns(
 ) -> tuple[SparseModel, Info]:
     """Fit with the columns of the inputs as the bases."""
     start = earlier and earlier.carried_to(earlier.basis, rows.inputs.shape[1])
-    trial = Trial(*task.fit(rows, start, settings, solver, slots), task.count_rows(rows))
+    trial = Trial(*task.fit(rows, start, settings, solver, slots), task.count_rows(rows, 0))
     return with_cause(trial, rows, settings)
 
 
@@ -72,9 +72,9 @@ def fit_kernel(
     An `earlier` model's vectors move to the nearest rows. A search for the width starts from them
     only at that model's own width, since the data may now want another.
     """
-    used = rows.weights > 0
+    used, searching = rows.weights > 0, jnp.not_equal(*width.ladder)
     inputs = jnp.where(used[:, None], rows.inputs, 0)
-    scale, mean = scale_gamma(kernel, inputs, rows.weights)
+    scale, mean = scale_gamma(kernel, inputs, rows.weights, trimmed=searching)
     metric, pool = Kernel("laplacian" if kernel.name == "laplacian" else "rbf", scale), None
     if n_candidates < len(inputs):
         pool = spread_out(inputs, used, metric, mean, n_candidates)
@@ -84,7 +84,8 @@ def fit_kernel(
     offered, _, weights = candidates
 
     gamma = kernel.gamma * jnp.where(width.relative, scale, 1)
-    searching, n_distinct = jnp.not_equal(*width.ladder), task.count_rows(rows)
+    spread = jnp.where(scale > 0, 1 / (scale * (scale > 0).sum().astype(scale.dtype)), 0)
+    n_distinct = task.count_rows(rows, spread if kernel.name == "laplacian" else jnp.sqrt(spread))
     # A stationary kernel is the same from any origin. Moving that of the others changes the
     # model, which is wanted only where the width adapts to the data and there is an intercept.
     moves = jnp.logical_and(width.relative, settings.fit_intercept) & (not kernel.stationary)

@@ -158,8 +158,12 @@ def test_dates_of_any_type_are_times_and_a_zone_cannot_come_or_go(sinc):
     expected = model.predict(pd.DataFrame({"day": days}))
     for same in (days.date, days.to_period("D"), days.astype(object)):
         np.testing.assert_array_equal(model.predict(pd.DataFrame({"day": same})), expected)
+    zoned = pd.DataFrame({"day": days.tz_localize("Asia/Tokyo")})
+    for kind in (object, "timestamp[us, tz=Asia/Tokyo][pyarrow]", zoned["day"].dtype):
+        with pytest.raises(ValueError, match="'day' has a time zone, but had none"):
+            model.predict(zoned.astype(kind))
     with pytest.raises(ValueError, match="'day' has a time zone, but had none"):
-        model.predict(pd.DataFrame({"day": days.tz_localize("Asia/Tokyo")}))
+        model.predict(pl.from_pandas(zoned))
 
 
 def test_group_columns_are_matched_by_name(rng):

@@ -251,3 +251,11 @@ def test_learned_widths_ignore_irrelevant_columns(moons, rng):
 def test_scikit_learns_checks_pass():
     estimator_checks.check_estimator(RVC())
     estimator_checks.check_dataframe_column_names_consistency("", RVC())
+
+
+def test_copies_do_not_narrow_the_kernel_and_a_rule_on_few_inputs_is_learned(rng):
+    x = rng.uniform(0, 10, (10, 40, 1))
+    y = rng.random((10, 40)) < 1 / (1 + np.exp(-2 * np.sin(x[..., 0])))
+    assert fit_many(RVC(), x, y, sample_weight=5).summary()["gamma"].median() < 2
+    corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    assert RVC().fit(corners, [0, 1, 1, 0], sample_weight=100).score(corners, [0, 1, 1, 0]) == 1

@@ -284,6 +284,19 @@ def test_fine_structure_is_found_beyond_widths_that_show_none(rng, trend):
     assert fit_many(RVR(), x, y).summary()["noise_std"].max() < 0.3
 
 
+def test_an_outlier_does_not_hide_its_column(surface):
+    X, y = surface
+    spoiled = X.copy()
+    spoiled[0, 0] = 999
+    assert RVR().fit(spoiled, y).score(X[1:], y[1:]) > 0.9
+
+
+def test_rows_that_are_nearly_copies_count_as_copies(sinc, rng):
+    x, y = (values[:25].repeat(4, 0) for values in sinc)
+    model = RVR().fit(x + 1e-2 * rng.normal(size=x.shape), y + 1e-4 * rng.normal(size=100))
+    assert model.beta_**-0.5 > 0.05
+
+
 def test_copies_of_rows_are_not_taken_for_an_absence_of_noise(sinc):
     assert RVR().fit(*sinc, sample_weight=20).beta_ ** -0.5 > 0.08
     with pytest.warns(NoiseWarning, match="undetermined"):

@@ -56,3 +56,8 @@ def test_a_table_too_large_for_eigh_reaches_the_same_maximum(monkeypatch, signal
     assert (
         (info.n_iter == 1) == hasty(lambda data: spectrum.sketch(data, 2)[1])(data) == (signal > 1)
     )
+
+
+def test_float32_finds_the_small_axes_beside_a_huge_one():
+    S = covariance([1e6, 20, 10] + [0.3] * 21, 0).astype(np.float32)
+    assert_allclose(leading(S)[0], [1e6, 20, 10], rtol=0.03)

@@ -29,14 +29,16 @@ class Parsed(NamedTuple):
     decimal: str | None = None
 
 
-def numbers(table: Table, names: Sequence[str], expect: Sequence[str] | None = None) -> Numbers:
+def numbers(
+    table: Table, names: Sequence[str], expect: Sequence[str | None] | None = None
+) -> Numbers:
     """The named columns. `expect` holds the kinds a model was fitted on; others are refused."""
     names = table.resolve(names)
     values = np.empty((len(table), len(names)))
     kinds = []
     for index, name in enumerate(names):
         column, kind, _ = parse_column(table, table.position(name))
-        if expect is not None and kind != expect[index] and not np.isnan(column).all():
+        if expect and expect[index] not in (None, kind) and not np.isnan(column).all():
             raise TableError(
                 f"column {name!r} holds {kind} values, but the model was fitted on "
                 f"{expect[index]} values"

@@ -50,7 +50,10 @@ def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> tuple[int,
         if is_data(candidates[1]):
             break
         del candidates[0]
-    if is_data(number := candidates[0]):
+    number = candidates[0]
+    if is_data(number) and (above := [at for at in filled if at < number and len(filled[at]) > 1]):
+        number = above[-1]  # a header that leaves some column unnamed
+    if is_data(number):
         raise TableError(
             f"row {number} looks like data, not column names; pass --header-row with the row "
             "that has the names, or 0 if none does (and check --separator)"

@@ -1,5 +1,6 @@
 """From a file or a pipe to a table."""
 
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -43,4 +44,22 @@ def read_parquet(data: bytes, options: ReadOptions) -> Table:
     except (pa.ArrowException, OSError) as error:
         cause = str(error).splitlines()[0]
         raise TableError(f"the file is not readable Parquet: {cause}") from None
-    return Table(cells.column_names, cells.columns, np.arange(1, len(cells) + 1), options)
+    columns = [period_starts(*pair) for pair in zip(cells.schema, cells.columns, strict=True)]
+    return Table(cells.column_names, columns, np.arange(1, len(cells) + 1), options)
+
+
+def period_starts(field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pandas stores a period as a count of periods, which would pass for a number."""
+    metadata = field.metadata or {}
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        frequency, counts = field.type.freq, column.cast(pa.int64())
+    elif metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency, counts = json.loads(metadata[b"ARROW:extension:metadata"])["freq"], column
+    else:
+        return column
+    import pandas as pd
+
+    periods = pd.PeriodIndex.from_ordinals(
+        counts.fill_null(pd.NaT.value).to_numpy(), freq=frequency
+    )
+    return pa.chunked_array([pa.array(periods.to_timestamp())])

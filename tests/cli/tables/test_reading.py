@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -202,3 +203,12 @@ def test_ditto_marks_are_refused_and_a_note_of_two_lines_is_not(read):
     with pytest.raises(TableError, match="row 3, column 'site': a stray quote"):
         read('x,site,y\n1,a,2\n2,",3\n3,",4\n4,b,5\n')
     assert len(read('x,site,y\n1,a,2\n2,"one, two\nthree",3\n')) == 2
+
+
+def test_a_header_may_leave_a_column_unnamed(read):
+    assert read("a,,c\n1,2,3\n4,5,6\n").names == ["a", "#2", "c"]
+
+
+def test_periods_in_parquet_are_their_starts(read):
+    content = pd.DataFrame({"t": pd.PeriodIndex(["1970-01-02", None], freq="D")}).to_parquet()
+    np.testing.assert_array_equal(numbers(read(content), ["t"]).values[:, 0], [86400, np.nan])
