@@ -91,10 +91,10 @@ def ppca_py(rank, n_sets):
     return Peer("ppca-py", "ppca", fit, read, n_sets)
 
 
-def _iterate_ppca_rs(model, dataset, tol):
+def _iterate_ppca_rs(model, dataset, tol, most_steps=np.inf):
     """ppca-rs has no stopping rule. This one is looser than ours, and looks every tenth step."""
-    last, value = -np.inf, model.llk(dataset)
-    while value - last > 10 * tol:
+    last, value, steps = -np.inf, model.llk(dataset), 0
+    while value - last > 10 * tol and (steps := steps + 10) <= most_steps:
         for _ in range(10):
             model = model.iterate(dataset)
         last, value = value, model.llk(dataset)
@@ -120,7 +120,8 @@ def ppca_rs_mixture(n_clusters, rank):
         from ppca_rs import Dataset, PPCAMix
 
         dataset = Dataset(X)
-        return _iterate_ppca_rs(PPCAMix.init(n_clusters, rank, dataset), dataset, 1.0)
+        # Convergence would take many minutes, so its time is a lower bound.
+        return _iterate_ppca_rs(PPCAMix.init(n_clusters, rank, dataset), dataset, 1.0, 20)
 
     def read(model, X):
         return Mixture(np.exp(model.log_weights), [_read_ppca_rs(part) for part in model.models])

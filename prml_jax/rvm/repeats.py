@@ -11,8 +11,8 @@ from prml_jax.rvm.model import Rows
 # Targets agree if they span less than this share of their deviation.
 AGREEMENT = 0.01
 # Inputs are one if they are within this share of their deviation, over N. Rows that are spread
-# evenly lie over twice as far apart.
-NEARNESS = 1.5
+# evenly lie some thirty times further apart.
+NEARNESS = 0.1
 
 
 def distinct_rows(rows: Rows, deviations: ArrayLike = 0) -> Float[Array, ""]:

@@ -293,7 +293,7 @@ def test_an_outlier_does_not_hide_its_column(surface):
 
 def test_rows_that_are_nearly_copies_count_as_copies(sinc, rng):
     x, y = (values[:25].repeat(4, 0) for values in sinc)
-    model = RVR().fit(x + 1e-2 * rng.normal(size=x.shape), y + 1e-4 * rng.normal(size=100))
+    model = RVR().fit(x + 1e-4 * rng.normal(size=x.shape), y + 1e-4 * rng.normal(size=100))
     assert model.beta_**-0.5 > 0.05
 
 
