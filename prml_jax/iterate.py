@@ -26,6 +26,11 @@ class Status(IntEnum):
     BREAKDOWN = 7
     SLOTS_FULL = 8
 
+    @classmethod
+    def _missing_(cls, value: Any) -> "Status | None":
+        """A solver returns its status as an array."""
+        return None if isinstance(value, int) else cls(int(value))
+
     @property
     def usable(self) -> bool:
         return Status.CONVERGED <= self <= Status.NOISE_UNDETERMINED

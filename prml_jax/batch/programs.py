@@ -6,22 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jaxlib.version
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
+from prml_jax import compiler
 from prml_jax.batch.packing import Packed, pack, unpack
-
-# LLVM's higher levels unroll these small loops to no gain, and take longer over it.
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_prefer_vector_width": 512,
-}
-if jaxlib.version.__version_info__ < (0, 11):
-    # The older code generator takes half the time, for programs a few percent slower.
-    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def _looped(member: Callable, count: Int[Array, " 1"], chunk: PyTree, shared: PyTree) -> PyTree:
@@ -77,4 +68,6 @@ def program(
             out_specs=split,
             check_vma=False,
         )
-    return jax.jit(mapped, compiler_options=CPU_OPTIONS if devices[0].platform == "cpu" else None)
+    return jax.jit(
+        mapped, compiler_options=compiler.TUNED if devices[0].platform == "cpu" else None
+    )

@@ -4,7 +4,6 @@
 same objective again would otherwise get a verdict on the old data.
 """
 
-import contextlib
 import functools
 import gc
 import inspect
@@ -18,10 +17,9 @@ import jax
 import numpy as np
 
 from prml_jax.check.rewrite import rewrite
+from prml_jax.compiler import HASTY
 
 _CAPACITY = 64
-# On CPU these compile five times faster, into code that runs about three times slower.
-_HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _LITTLE_WORK = 2e7
 _programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 
@@ -33,9 +31,7 @@ def x64_enabled() -> bool:
 def finish(lowered: jax.stages.Lowered, hasty: bool) -> Callable[..., Any]:
     """Compile. Haste pays when the program will spend less time running than compiling."""
     if hasty and jax.default_backend() == "cpu":
-        # XLA's options come and go, and the check works without them.
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            return lowered.compile(_HASTY)
+        return lowered.compile(HASTY)
     return lowered.compile()
 
 

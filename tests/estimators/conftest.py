@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from prml_jax.check.programs import _HASTY
+from prml_jax import compiler
 
 
 @pytest.fixture
@@ -44,4 +44,4 @@ def gappy(table, rng):
 @pytest.fixture
 def hasty_programs(monkeypatch):
     """Compile without optimising, which takes a quarter of the time."""
-    monkeypatch.setattr("prml_jax.batch.programs.CPU_OPTIONS", _HASTY)
+    monkeypatch.setattr(compiler, "TUNED", compiler.HASTY)
