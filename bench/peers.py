@@ -121,7 +121,7 @@ def ppca_rs_mixture(n_clusters, rank):
 
         dataset = Dataset(X)
         # Convergence would take many minutes, so its time is a lower bound.
-        return _iterate_ppca_rs(PPCAMix.init(n_clusters, rank, dataset), dataset, 1.0, 20)
+        return _iterate_ppca_rs(PPCAMix.init(n_clusters, rank, dataset), dataset, 1.0, 60)
 
     def read(model, X):
         return Mixture(np.exp(model.log_weights), [_read_ppca_rs(part) for part in model.models])
