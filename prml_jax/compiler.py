@@ -11,4 +11,4 @@ if jaxlib.version.__version_info__ < (0, 11):
     TUNED["xla_cpu_use_fusion_emitters"] = False
 
 # These compile several times faster, into code that runs about three times slower.
-HASTY = TUNED | {"xla_backend_optimization_level": 0}
+HASTY: dict[str, Any] = TUNED | {"xla_backend_optimization_level": 0}
