@@ -51,9 +51,8 @@ def inverse_roots(
     unit_inverse = jnp.where(column < row, work, column == row)
     # Logarithms are the dearest part, so pivots share them in threes.
     logs = [jnp.log(math.prod(pivots[k : k + 3])) for k in range(0, size, 3)]
-    return unit_inverse * lax.rsqrt(sum_leading(jnp.where(row == column, work, 0)))[
-        :, None
-    ], sum_leading(logs)
+    diagonal = sum_leading(jnp.where(row == column, work, 0))
+    return unit_inverse * lax.rsqrt(diagonal)[:, None], sum_leading(logs)
 
 
 def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> Array:

@@ -44,6 +44,11 @@ def positive_or(value: Array, fallback: ArrayLike) -> Array:
     return jnp.where(value > 0, value, fallback)
 
 
+def root_weights(weights: Float[Array, " N"]) -> Float[Array, " N"]:
+    """Square roots that have a finite slope at zero."""
+    return jnp.sqrt(positive_or(weights, 1)) * (weights > 0)
+
+
 def centre(
     values: Float[Array, "*columns N"], weights: Float[Array, "*#columns N"]
 ) -> tuple[Float[Array, "*columns N"], Float[Array, "*columns"]]:

@@ -51,14 +51,12 @@ class SparseClassifier(ClassifierMixin, SparseEstimator):
 
     def _like(self, data: Datasets, first: Schema) -> Datasets:
         known = first.classes or []
-        places = classes.positions(data.classes, known)
-        for at in np.flatnonzero(places < 0)[:1]:
+        for at in np.flatnonzero(classes.positions(data.classes, known) < 0)[:1]:
             raise ValueError(
                 f"class {(data.classes or [])[at]!r} first appears at dataset {data.label(0)} or "
                 "later, after the classes were settled: put a dataset that has it first"
             )
-        codes = np.append(places, -1)[classes.codes_of(data.y)]
-        return super()._like(classes.indicating(data, codes, known), first)
+        return super()._like(classes.indicating(data, _codes(data, first), known), first)
 
     def _obstacle(self, data: Datasets, dataset: int) -> str | None:
         rows = data.ragged.rows_of(dataset)
@@ -102,18 +100,13 @@ class SparseClassifier(ClassifierMixin, SparseEstimator):
             schema = schema._replace(target_shape=(len(own),) if len(own) > 2 else (), classes=own)
         return super()._adopt(results, schema)
 
-    def _codes(self, data: Datasets) -> Int[np.ndarray, " rows"]:
-        """Each row's place in `classes_`, or −1."""
-        places = classes.positions(data.classes, self._schema.classes or [])
-        return np.append(places, -1)[classes.codes_of(data.y)]
-
     def _certificate(self) -> Any:
         from prml_jax.estimators.certificates import classification_certificate
 
         return classification_certificate(self._bases, self._fitted_settings["fit_intercept"])
 
     def _for_checking(self, data: Datasets, results: Results) -> tuple[Datasets, np.ndarray]:
-        data = classes.indicating(data, self._codes(data), self._schema.classes or [])
+        data = classes.indicating(data, _codes(data, self._schema), self._schema.classes or [])
         if not self._schema.target_shape:
             return super()._for_checking(data, results)
         return data, classes.modelled(_present(results, self._schema.n_targets)).ravel()
@@ -145,9 +138,15 @@ class SparseClassifier(ClassifierMixin, SparseEstimator):
         counted = (weights > 0) & (query.chosen[data.ragged.owners()] >= 0)
         for row in np.flatnonzero(counted & (classes.codes_of(data.y) < 0))[:1]:
             raise ValueError(f"y holds NaN or no label at row {row}")
-        right = counted.any() and self._each_class(query).argmax(1) == self._codes(data)
+        right = counted.any() and self._each_class(query).argmax(1) == _codes(data, self._schema)
         with np.errstate(invalid="ignore"):
             return data.ragged.sums(weights * right) / data.ragged.sums(weights)
+
+
+def _codes(data: Datasets, schema: Schema) -> Int[np.ndarray, " rows"]:
+    """Each row's place among the schema's classes, or −1."""
+    places = classes.positions(data.classes, schema.classes or [])
+    return np.append(places, -1)[classes.codes_of(data.y)]
 
 
 def _weights(data: Datasets) -> Float[np.ndarray, " rows"]:

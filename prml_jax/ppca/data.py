@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from prml_jax.numerics import as_float, centre, epsilon, full_precision, positive_or
+from prml_jax.numerics import as_float, centre, epsilon, full_precision, positive_or, root_weights
 
 
 class Params(NamedTuple):
@@ -58,8 +58,8 @@ class Data(NamedTuple):
 
     @property
     def weighted(self) -> Float[Array, "D N"]:
-        """Each row times the root of its weight, which has a finite slope at zero."""
-        return self.centred * (jnp.sqrt(positive_or(self.weights, 1)) * (self.weights > 0))
+        """Each row times the root of its weight."""
+        return self.centred * root_weights(self.weights)
 
     @property
     def column_squares(self) -> Float[Array, " D"]:

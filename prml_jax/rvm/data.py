@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from prml_jax.numerics import as_float, centre, positive_or
+from prml_jax.numerics import as_float, centre, positive_or, root_weights
 
 
 class Params(NamedTuple):
@@ -50,12 +50,12 @@ def prepare(
     dtype = jnp.result_type(design, targets)
     weights = jnp.ones(len(targets), dtype) if weights is None else jnp.asarray(weights, dtype)
     total = weights.sum()
-    root_weights = jnp.sqrt(positive_or(weights, 1)) * (weights > 0)  # a finite slope at zero
+    roots = root_weights(weights)
 
     def fold(columns: Array) -> tuple[Array, Array]:
         columns = jnp.where(weights > 0, columns.astype(dtype), 0)
         centred, mean = centre(columns, weights)
-        scaled = jnp.where(fit_intercept, centred, columns) * root_weights
+        scaled = jnp.where(fit_intercept, centred, columns) * roots
         return scaled, jnp.where(fit_intercept, mean, 0)
 
     bases, design_mean = fold(design.T)

@@ -88,9 +88,8 @@ def _weighted_distance(
     columns = [jnp.pad(a, [(0, spare)] + [(0, 0)] * (a.ndim - 1)) for a in (x.T, y.T, gamma)]
     parts = [a.reshape(-1, FUSED_COLUMNS, *a.shape[1:]) for a in columns]
     zero = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
-    return lax.scan(lambda total, part: (total + jax.checkpoint(terms)(*part), None), zero, parts)[
-        0
-    ]
+    recomputed = jax.checkpoint(terms)
+    return lax.scan(lambda total, part: (total + recomputed(*part), None), zero, parts)[0]
 
 
 def _matern(squared_distance: Array, nu: float) -> Array:
