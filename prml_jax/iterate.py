@@ -11,6 +11,8 @@ from prml_jax.regroup import while_loop
 
 State = TypeVar("State")
 
+LARGEST_COUNT = 2**31 - 1  # counters are int32, so a higher limit is no limit
+
 
 class Status(IntEnum):
     """How a fit ended. Nothing raises inside `jit`, so solvers return one of these."""

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxtyping import PyTree
 from prml_jax.batch.buckets import pad_axis
 from prml_jax.batch.packing import Packed, pack, unpack
 from prml_jax.batch.programs import program
+from prml_jax.iterate import LARGEST_COUNT
 
 LOOP_BYTES = 2**26
 HOST_BYTES = 2**29
@@ -134,6 +136,8 @@ class Placement:
 
     def _cast(self, value: Any) -> Any:
         """One dtype for each kind of value, so that no spelling of an argument compiles anew."""
+        if isinstance(value, Integral) and not isinstance(value, bool):
+            value = min(int(value), LARGEST_COUNT)
         array = value if isinstance(value, jax.Array) else np.asarray(value)
         dtype = {"b": bool, "i": np.int32}.get(array.dtype.kind, self.dtype)
         return array.astype(dtype, copy=False)

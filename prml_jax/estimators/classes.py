@@ -18,11 +18,11 @@ from prml_jax.estimators.layouts import Datasets
 
 def _as_labels(values: Any, name: str) -> np.ndarray:
     labels = np.asarray(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), None, labels)  # type: ignore[call-overload]
     if labels.dtype.kind in "US":
         # From the source, since NumPy has spelled any NaN or number among the text as text too.
         return np.asarray(values, object)
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, labels)  # type: ignore[call-overload]
     return labels if labels.size else labels.astype(bool)  # no rows have no say in the type
 
 

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from prml_jax.estimators.inputs import as_frame
+
 
 def _columns(groups: Any) -> list[tuple[Hashable, pd.Series]]:
+    groups = as_frame(groups)
     if isinstance(groups, pd.DataFrame):
         return list(groups.items())
     if hasattr(groups, "columns"):
@@ -18,7 +21,7 @@ def _columns(groups: Any) -> list[tuple[Hashable, pd.Series]]:
     name = getattr(groups, "name", None) or None
     if isinstance(groups, list | tuple | range | pd.Series | pd.Index):
         return [(name, pd.Series(groups))]
-    array = np.asarray(groups)
+    array = np.asanyarray(groups)  # a masked label is a missing one
     return [(name, pd.Series(column)) for column in array.reshape(len(array), -1).T]
 
 

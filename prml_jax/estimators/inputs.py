@@ -8,10 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+DATES = (datetime.date, np.datetime64, pd.Period)
+DURATIONS = (datetime.timedelta, np.timedelta64)
+
+
+def as_frame(values: Any) -> Any:
+    """An Arrow table, whose `columns` are values and not labels, as a pandas frame."""
+    return values.to_pandas() if hasattr(values, "column_names") else values
+
 
 def column_names(values: Any) -> list[str] | None:
     """A frame's column labels as text, unless they are only its positions."""
-    names = list(getattr(values, "columns", ()))
+    names = list(getattr(values, "column_names", None) or getattr(values, "columns", ()))
     return None if names == list(range(len(names))) else [str(name) for name in names]
 
 
@@ -19,7 +27,7 @@ def time_zones(values: Any) -> dict[str, bool] | None:
     """Whether each column of dates has a zone. One without is read as if it were UTC."""
     if not hasattr(values, "columns"):
         return None
-    zoned = {}
+    values, zoned = as_frame(values), {}
     for at, (name, dtype) in enumerate(zip(values.columns, values.dtypes, strict=True)):
         if getattr(dtype, "kind", "O") in "MO" and len(values):
             column = (
@@ -27,7 +35,7 @@ def time_zones(values: Any) -> dict[str, bool] | None:
                 if hasattr(values, "iloc")
                 else values[name].drop_nulls()
             )
-            if isinstance(first := next(iter(column.head(1)), None), datetime.date | pd.Period):
+            if isinstance(first := next(iter(column.head(1)), None), DATES):
                 zoned[str(name)] = getattr(first, "tzinfo", None) is not None
     return zoned or None
 
@@ -51,8 +59,10 @@ def numeric(values: Any, name: str) -> np.ndarray:
         return values
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, numeric(values.data, name))
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = [numeric(row, name) for row in values]
     if hasattr(values, "columns"):
-        return _from_frame(values, name)
+        return _from_frame(as_frame(values), name)
     if isinstance(getattr(values, "dtype", None), pd.PeriodDtype):
         values = pd.PeriodIndex(values).to_timestamp()
     if isinstance(values, pd.Series | pd.Index) and values.dtype.kind == "M":
@@ -67,10 +77,11 @@ def numeric(values: Any, name: str) -> np.ndarray:
         case "c":
             raise ValueError(f"Complex data not supported, but {name} is complex")
         case "M" | "m":
-            zero = np.zeros((), array.dtype)
+            # Months and years vary in length, so they become a fixed unit before subtracting.
             unit = "ns" if np.datetime_data(array.dtype)[0] == "ns" else "us"
-            return (array - zero).astype(f"timedelta64[{unit}]") / np.timedelta64(1, "s")
-    return _from_objects(array.astype(object), name)
+            array = array.astype(f"{array.dtype.kind}8[{unit}]")
+            return (array - np.zeros((), array.dtype)) / np.timedelta64(1, "s")
+    return _from_objects(array.astype(object, order="C"), name)
 
 
 def _from_frame(frame: Any, name: str) -> np.ndarray:
@@ -86,12 +97,25 @@ def _from_frame(frame: Any, name: str) -> np.ndarray:
     return table
 
 
+def _seconds(times: np.ndarray, name: str) -> np.ndarray | None:
+    """A column of date or duration objects in seconds, or None if it holds anything else."""
+    kinds = set(map(type, times[~pd.isna(times)]))
+    if kinds and all(issubclass(kind, DURATIONS) for kind in kinds):
+        return numeric(pd.to_timedelta(times), name)
+    if kinds and all(issubclass(kind, DATES) for kind in kinds):
+        starts = [time.start_time if isinstance(time, pd.Period) else time for time in times]
+        return numeric(pd.to_datetime(starts, utc=True), name)
+    return None
+
+
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    match pd.api.types.infer_dtype(array.ravel()):
-        case "date" | "datetime":
-            return numeric(pd.to_datetime(array.ravel(), utc=True), name).reshape(array.shape)
-        case "timedelta":
-            return numeric(pd.to_timedelta(array.ravel()), name).reshape(array.shape)
+    if pd.api.types.infer_dtype(array.ravel()) not in ("floating", "integer", "empty"):
+        for column in array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1).T:
+            if (seconds := _seconds(column, name)) is not None:
+                column[:] = seconds
+            for at, value in enumerate(column):
+                if isinstance(value, np.datetime64 | np.timedelta64) and not pd.isna(value):
+                    column[at] = str(value)  # among numbers, NumPy would take its ticks for one
     array = np.where(pd.isna(array), np.nan, array)
     try:
         return array.astype(float)

@@ -1,6 +1,7 @@
 """What the estimators with a linear latent space share."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -53,6 +54,15 @@ class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         self._require_fitted()
         W, noise = self._factors()
         return W @ W.T + np.diag(noise)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns."""
+        # For column labels that are not text, scikit-learn passes x0, x1… in their place.
+        stand_ins = input_features is not None and all(
+            re.fullmatch(r"x\d+", str(name)) for name in input_features
+        )
+        fits = stand_ins and len(input_features) == getattr(self, "n_features_in_", None)
+        return super().get_feature_names_out(None if fits else input_features)
 
     def _factors(self) -> tuple[Float[np.ndarray, "D M"], Float[np.ndarray, " D"]]:
         """W and each column's noise variance, in the units of X."""

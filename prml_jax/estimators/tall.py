@@ -13,7 +13,7 @@ from prml_jax.batch.sums import TiledTable
 from prml_jax.estimators.density import table_footprint
 from prml_jax.estimators.jobs import Job
 from prml_jax.estimators.outcomes import Outcome, Shift, is_usable
-from prml_jax.iterate import Status
+from prml_jax.iterate import LARGEST_COUNT, Status
 from prml_jax.numerics import noise_floor
 from prml_jax.ppca import blocks
 from prml_jax.ppca.data import Params, divisors
@@ -133,7 +133,11 @@ def _continue(
     )
     with place("cpu", np.float64).entered():
         first = Params(centre * ratio, W * ratio[:, None], np.float64(noise))  # type: ignore[arg-type]
-        options = (tiled.placement.dtype, float(estimator.tol), estimator.max_iter)
+        options = (
+            tiled.placement.dtype,
+            float(estimator.tol),
+            min(estimator.max_iter, LARGEST_COUNT),
+        )
         params, info = blocks.maximise_by_passes(one_pass, first, variance, *options)
         W = first_columns(principal_axes(params.loadings), rank)
         degrees = residual_counts[0] - (len(W) - rank) * (rank + 1)

@@ -2,9 +2,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from sklearn.compose import ColumnTransformer
 
 from prml_jax import PPCA, RVR, ARDRegressor, fit_many
+from prml_jax.estimators.inputs import numeric
 
 NAMES = list("abcdef")
 
@@ -185,3 +188,44 @@ def test_a_constant_column_leaves_a_standardised_model_free_of_units(table):
     table[:, 5] = 3
     small, large = (PPCA(standardize=True).fit(unit * table) for unit in (1e-9, 1))
     np.testing.assert_allclose(small.scale_, 1e-9 * large.scale_)
+
+
+def test_a_list_of_masked_rows_keeps_its_masks(gappy):
+    rows = list(np.ma.masked_equal(np.nan_to_num(gappy, nan=-9999), -9999))
+    assert PPCA().fit(rows).noise_variance_ == pytest.approx(PPCA().fit(gappy).noise_variance_)
+    with pytest.raises(ValueError, match="label is missing at row 3"):
+        fit_many(PPCA(), gappy, groups=np.ma.masked_equal(np.arange(30), 3) // 15)
+
+
+@pytest.mark.parametrize("unit", ["Y", "M", "W", "D", "s", "ns"])
+def test_numpy_dates_of_any_unit_are_seconds_since_1970(unit):
+    dates = np.array(["1999-03-04", "2024-02-29", "NaT"], "M8[D]").astype(f"M8[{unit}]")
+    expected = [pd.Timestamp(date).timestamp() for date in dates[:2]] + [np.nan]
+    objects = np.fromiter(dates, object)
+    for values in (dates, objects, pd.DataFrame({"t": pd.Series(objects, dtype=object)})):
+        np.testing.assert_array_equal(numeric(values, "X").ravel(), expected)
+    np.testing.assert_array_equal(numeric([[date, 1.5] for date in dates], "X")[:, 0], expected)
+    with pytest.raises(ValueError, match="row 1: not a number"):
+        numeric([1.5, dates[0]], "X")
+
+
+def test_an_arrow_table_is_a_frame(gappy):
+    frame = pd.DataFrame(gappy, columns=NAMES)
+    table, sites = pa.Table.from_pandas(frame), pa.table({"site": ["a", "b"] * 15})
+    fits = fit_many(PPCA(), table, groups=sites)
+    assert fits["b"].feature_names_in_.tolist() == NAMES
+    assert fits["b"].log_likelihood_ == pytest.approx(PPCA().fit(frame[1::2]).log_likelihood_)
+
+
+def test_integer_column_labels_serve_in_a_column_transformer(table):
+    frame = pd.DataFrame(np.column_stack([table[:, 0], table]))
+    parts = ColumnTransformer([("few", PPCA(), slice(1, 7))]).set_output(transform="pandas")
+    latents = parts.fit_transform(frame)
+    assert list(latents) == list(parts.get_feature_names_out()) == ["few__ppca0", "few__ppca1"]
+    np.testing.assert_allclose(latents, PPCA().fit_transform(table))
+
+
+@pytest.mark.parametrize("limit", [2**31, 2**32 + 1, np.uint64(2**63), 10**30])
+def test_a_huge_iteration_limit_is_no_limit(gappy, limit):
+    model = PPCA(max_iter=limit).fit(gappy)
+    assert (model.converged_, model.n_iter_) == (True, PPCA().fit(gappy).n_iter_)
