@@ -122,8 +122,23 @@ def flatten(params: PyTree, constraints: PyTree, scale: PyTree, rtol: float) -> 
     return Candidates(layout, points, lowers, uppers, scales, violations)
 
 
+def _with_unlisted_keys(prefix: PyTree, params: PyTree) -> PyTree:
+    """`prefix` with None for each key of a dictionary in `params` that it leaves out."""
+
+    def children(tree: PyTree) -> tuple[list, Any]:
+        return jax.tree.flatten(tree, is_leaf=lambda node: node is not tree)
+
+    if isinstance(prefix, dict) and isinstance(params, dict) and prefix.keys() <= params.keys():
+        prefix = children(params)[1].unflatten([None] * len(params)) | prefix
+    (own, structure), (others, other_structure) = children(prefix), children(params)
+    if structure != other_structure or jax.tree_util.treedef_is_leaf(structure):
+        return prefix
+    return structure.unflatten(map(_with_unlisted_keys, own, others))
+
+
 def _one_for_each_leaf(prefix: PyTree, params: PyTree, argument: str) -> list[Any]:
     structure: Any
+    prefix = _with_unlisted_keys(prefix, params)
     values, structure = jax.tree.flatten(prefix, is_leaf=lambda node: node is None)
     try:
         subtrees = structure.flatten_up_to(params)

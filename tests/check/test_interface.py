@@ -106,7 +106,7 @@ def test_the_verdict_follows_captured_data_that_changes():
         (1.0, {"scale": np.ones(3)}, ValueError, "must be numbers that broadcast"),
         (1.0, {"constraints": "positive"}, TypeError, "use None, or positive"),
         (1.0, {"constraints": simplex}, ValueError, r"has shape \(\)"),
-        ({"a": 1.0, "b": 1.0}, {"constraints": {"a": positive}}, ValueError, "must mirror"),
+        ({"a": 1.0, "b": 1.0}, {"constraints": {"c": positive}}, ValueError, "must mirror"),
     ],
 )
 def test_bad_arguments_are_named(params, options, error, message):
@@ -125,3 +125,13 @@ def test_other_misuse_is_named():
         check_maxima(lambda p, _: p, np.zeros(3), {"x": np.zeros(4)})
     with pytest.raises(ValueError, match="lower <= upper"):
         bounds(1, 0)
+
+
+def test_a_dictionary_of_constraints_need_not_list_every_key():
+    def objective(params):
+        (own,) = params["parts"]
+        return -((params["mean"] + 1) ** 2) - (own["w"] + 2) ** 2 - (own["s2"] + 3) ** 2
+
+    at_bound = {"mean": np.float64(-1), "parts": [{"w": np.float64(-2), "s2": np.float64(0)}]}
+    assert check_maximum(objective, at_bound, constraints={"parts": [{"s2": positive}]}).ok
+    assert not check_maximum(objective, at_bound, constraints={}).ok
