@@ -48,7 +48,7 @@ def steps_run(vectorised, regrouped=False):
         mock.patch.object(
             regroup, "SMALLEST_BATCH", regroup.SMALLEST_BATCH if regrouped else np.inf
         ),
-        mock.patch("prml_jax.batch.placement._memory", return_value=2**34),
+        mock.patch("prml_jax.batch.placement.total_bytes", return_value=2**34),
     ):
         fit_many(RVR(**row.settings), work.X, work.y, progress=False)
     totals = collections.Counter()

@@ -75,7 +75,8 @@ def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -
 
 def progress_bar(total: int | None, shown: bool) -> tqdm:
     """A bar on stderr that appears only once the work has proved long."""
-    if sys.stderr.isatty():
+    shown = shown and sys.stderr is not None
+    if shown and sys.stderr.isatty():
         style: dict = {"leave": False}
     else:
         style = {

@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
-import psutil
 from jaxtyping import PyTree
 
 from prml_jax.batch.buckets import pad_axis
+from prml_jax.batch.memory import total_bytes
 from prml_jax.batch.packing import Packed, pack, unpack
 from prml_jax.batch.programs import program
 from prml_jax.iterate import LARGEST_COUNT
@@ -35,11 +35,6 @@ def _cores() -> int:
     return joblib.cpu_count()
 
 
-@functools.cache
-def _memory(device: Any) -> int:
-    return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
-
-
 def _power_of_two_within(value: int, most: int) -> int:
     return 1 << (min(max(value, 1), most).bit_length() - 1)
 
@@ -54,7 +49,7 @@ class Placement:
 
     def require(self, footprint: int, task: str) -> None:
         """Refuse at once what cannot fit."""
-        needed, memory = footprint * self.dtype.itemsize, _memory(self.devices[0])
+        needed, memory = footprint * self.dtype.itemsize, total_bytes(self.devices[0])
         if needed > memory:
             raise ValueError(
                 f"{task} needs about {needed / 2**30:,.1f} GiB of memory, and the "
@@ -63,7 +58,7 @@ class Placement:
 
     def room(self) -> int:
         """The floats that a device can hold."""
-        return _memory(self.devices[0]) // self.dtype.itemsize
+        return total_bytes(self.devices[0]) // self.dtype.itemsize
 
     def comfortable(self) -> int:
         """The footprint beyond which a job that can go by tiles should."""
@@ -80,7 +75,7 @@ class Placement:
         """The most datasets in one call, if each brings this many floats of `inputs`."""
         room, longest = LOOP_BYTES, LONGEST_LOOP
         if self.vectorised:
-            room, longest = _memory(self.devices[0]) // 8, WIDEST_VECTOR
+            room, longest = total_bytes(self.devices[0]) // 8, WIDEST_VECTOR
         each = _power_of_two_within(room // (footprint * self.dtype.itemsize), longest)
         while self.vectorised and each >= 4 and each * inputs > LARGEST_TRANSFER:
             each //= 4  # the widths that `_call` compiles
@@ -172,13 +167,24 @@ def device_name(choice: Any) -> Any:
     return [device_name(item) for item in choice] if isinstance(choice, list | tuple) else choice
 
 
+def has_float64(device: Any) -> bool:
+    return device.platform.lower() not in ("tpu", "metal", "mps")
+
+
+def in_float64() -> Placement:
+    """For small, exact work: the CPU or, where JAX was told to use none, its default device."""
+    try:
+        return place("cpu", np.float64)
+    except ValueError:
+        return place()
+
+
 def place(device: Any = None, dtype: Any = None, *, every: bool = False) -> Placement:
     """Resolve a user's `device` and `dtype`. A platform stands for `every` device or its first."""
     if device is None:
         device = jax.config.jax_default_device or ""  # type: ignore[attr-defined]
     devices = _devices(device, every)
-    on_tpu = devices[0].platform == "tpu"
-    allowed = ("float32",) if on_tpu else ("float64", "float32")
+    allowed = ("float64", "float32") if has_float64(devices[0]) else ("float32",)
     try:
         name = allowed[0] if dtype is None else np.dtype(dtype).name
     except TypeError:

@@ -9,7 +9,7 @@ from jax.experimental import multihost_utils
 from jaxtyping import Float, PyTree
 
 from prml_jax.batch.chunks import map_chunks
-from prml_jax.batch.placement import Placement
+from prml_jax.batch.placement import Placement, has_float64
 from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.rows import take_rows
 
@@ -29,7 +29,7 @@ class TiledTable(NamedTuple):
         """`arrays` from each process, stacked."""
         if not self.everywhere:
             return jax.tree.map(lambda array: array[None], arrays)
-        with jax.enable_x64(self.placement.devices[0].platform != "tpu"):
+        with jax.enable_x64(has_float64(self.placement.devices[0])):
             return jax.tree.map(np.asarray, multihost_utils.process_allgather(arrays))
 
     def total(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prml_jax.batch.buckets import row_buckets
-from prml_jax.batch.placement import place
+from prml_jax.batch.placement import in_float64
 from prml_jax.batch.rows import Query
 from prml_jax.check import Report, Reports, check_maxima
 from prml_jax.check.report import LISTED, Page, Printable
@@ -127,7 +127,7 @@ def _judge(
     gap: float | None,
     witness: bool,
 ) -> Iterator[tuple[np.ndarray, Reports]]:
-    certificate, job = estimator._certificate(), Job(data, place("cpu", np.float64))
+    certificate, job = estimator._certificate(), Job(data, in_float64())
     lengths = row_buckets(data.ragged.sizes, lambda N: 1e-6 * N + 1e-9 * N**3.0)
     targets = None if data.y is None else np.asarray(data.y).reshape(len(data.X), -1)[:, target]
     for length in np.unique(lengths[query.chosen >= 0]).tolist():
@@ -153,13 +153,12 @@ def _judge(
                     "gap": allowed if gap is None else gap,
                     "witness": witness,
                 }
-                yield (
-                    piece[places],
-                    check_maxima(
+                with job.placement.entered():
+                    reports = check_maxima(
                         certificate.objective,
                         params,
                         context,
                         constraints=certificate.constraints,
                         **options,
-                    ),
-                )
+                    )
+                yield piece[places], reports

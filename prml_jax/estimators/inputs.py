@@ -115,7 +115,7 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
                 column[:] = seconds
             for at, value in enumerate(column):
                 if isinstance(value, np.datetime64 | np.timedelta64) and not pd.isna(value):
-                    column[at] = str(value)  # among numbers, NumPy would take its ticks for one
+                    column[at] = repr(value)  # among numbers, NumPy would take its ticks for one
     array = np.where(pd.isna(array), np.nan, array)
     try:
         return array.astype(float)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from prml_jax.batch.placement import Placement, place
+from prml_jax.batch.placement import Placement, in_float64
 from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.sums import TiledTable
 from prml_jax.estimators.outcomes import Outcome
@@ -23,7 +23,7 @@ class Seen(NamedTuple):
 
     @classmethod
     def like(cls, mean: np.ndarray, covariance: np.ndarray, n_rows: float) -> "Seen":
-        with place("cpu", np.float64).entered():
+        with in_float64().entered():
             rows = mean + np.asarray(blocks.rows_like(covariance))
         return cls(rows, np.full(len(rows), n_rows / len(rows)))
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from prml_jax.batch.placement import place, select
+from prml_jax.batch.placement import in_float64, select
 from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.rows import take_rows
 from prml_jax.batch.sums import TiledTable
@@ -82,7 +82,7 @@ def fit_tall(job: Job, dataset: int, estimator: Any, fit_rows: FitRows) -> Outco
     shift = Shift(mean[None])
     if complete and D <= EIGH_LIMIT_FOR_FIT and not any(failures.values()):
         covariance = tiled.total(blocks.scatter, mean) / n_rows
-        with place("cpu", np.float64).entered():
+        with in_float64().entered():
             rows = np.asarray(blocks.rows_like(covariance))
         model, info = fit_rows(rows, np.full(2 * D, n_rows / (2 * D)), True)
         return Outcome(model, info, shift)
@@ -92,7 +92,7 @@ def fit_tall(job: Job, dataset: int, estimator: Any, fit_rows: FitRows) -> Outco
         return Outcome(model, info._replace(status=np.array([status], np.int32)), shift)
     if not is_usable(info.status).all():
         return Outcome(model, info, shift)
-    with place("cpu", np.float64).entered():
+    with in_float64().entered():
         scale = np.asarray(divisors(variances)) if estimator.standardize else np.ones(D)
     fitted = _continue(tiled, select(model, 0), mean, scale, counts, variances, complete, estimator)
     model, info = jax.tree.map(lambda a, b: np.array(a, b.dtype)[None], fitted, (model, info))
@@ -131,7 +131,7 @@ def _continue(
         * np.random.default_rng(0).normal(size=W.shape)
         / ratio[:, None]
     )
-    with place("cpu", np.float64).entered():
+    with in_float64().entered():
         first = Params(centre * ratio, W * ratio[:, None], np.float64(noise))  # type: ignore[arg-type]
         options = (
             tiled.placement.dtype,

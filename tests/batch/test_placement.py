@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from bench import scorers
 from bench.signals import FRIEDMAN1, SINC, low_rank, with_gaps
-from prml_jax import PPCA, RVR, fit_many, many
+from prml_jax import PPCA, RVR, check_fit, fit_many, many
 from prml_jax.batch import placement
 from prml_jax.estimators import inputs
 
@@ -48,7 +49,7 @@ def test_an_array_on_an_accelerator_is_fitted_where_it_is(monkeypatch, tables):
 
 
 def test_a_fit_that_cannot_fit_in_memory_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(placement, "_memory", lambda device: 2**30)
+    monkeypatch.setattr(placement, "total_bytes", lambda device: 2**30)
     with pytest.raises(
         ValueError, match=r"8,000 × 1 needs about 2\.\d GiB of memory.* has 1\.0 GiB"
     ):
@@ -83,9 +84,29 @@ def test_float32_does_not_square_the_condition_number():
 
 
 def test_an_accelerators_chunks_narrow_as_their_inputs_grow(monkeypatch):
-    monkeypatch.setattr(placement, "_memory", lambda _: 60 * 2**30)
-    looped = placement.place()
+    monkeypatch.setattr(placement, "total_bytes", lambda _: 60 * 2**30)
+    looped = dataclasses.replace(placement.place(), vectorised=False)
     vectorised = dataclasses.replace(looped, vectorised=True)
     inputs = (104, 208 * 20, 208 * 50, 2**30)
     assert [vectorised.capacity(1000, n) for n in inputs] == [16384, 4096, 1024, 1]
     assert len({looped.capacity(1000, n) for n in inputs}) == 1
+
+
+def test_nothing_asks_for_a_cpu_where_jax_was_told_to_use_none(monkeypatch, tables):
+    def without_cpu(backend=None, local_devices=jax.local_devices):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return local_devices(backend=backend)
+
+    monkeypatch.setattr(jax, "local_devices", without_cpu)
+    model = PPCA().fit(tables[0])
+    assert check_fit(model, tables[0]).ok
+    assert model.partial_fit(tables[1]).converged_
+
+
+@pytest.mark.parametrize("platform", ["tpu", "METAL"])
+def test_a_device_without_float64_defaults_to_float32(monkeypatch, platform):
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [SimpleNamespace(platform=platform)])
+    assert placement.place().dtype == np.float32
+    with pytest.raises(ValueError, match="float32"):
+        placement.place(dtype="float64")

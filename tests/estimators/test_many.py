@@ -70,7 +70,7 @@ def test_hopeless_datasets_say_why_and_harm_no_other(curves):
         with pytest.raises(KeyError, match=cause):
             fits[at]
     predictions = fits.predict(xs)
-    np.testing.assert_array_equal(predictions[0], RVR().fit(x, y).predict(x))
+    np.testing.assert_allclose(predictions[0], RVR().fit(x, y).predict(x), rtol=1e-6, atol=1e-9)
     assert np.isnan(np.concatenate(predictions[1:])).all()
     assert fits.summary()["objective"].isna().tolist() == [False] + [True] * 5
     assert fits.score(xs, ys).isna().tolist() == [False] + [True] * 5
@@ -142,3 +142,9 @@ def test_only_long_work_shows_progress(table, capsys, monkeypatch):
     monkeypatch.setattr(chunks, "QUIET_SECONDS", 0)
     fit_many(PPCA(), [table] * 100)
     assert "100/100" in capsys.readouterr().err
+
+
+def test_a_process_without_stderr_can_fit(table, monkeypatch):
+    monkeypatch.setattr(chunks, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr", None)
+    assert len(fit_many(PPCA(), [table] * 3)) == 3

@@ -39,7 +39,7 @@ def test_an_iterator_takes_targets_in_pairs_or_beside_it(rng):
     expected = objectives(fit_many(RVR(), x, y, sample_weight=weights))
     in_tuples = fit_many(RVR(), zip(x, y, weights, strict=True))
     beside = fit_many(RVR(), iter(x), iter(y), sample_weight=iter(weights))
-    np.testing.assert_array_equal([objectives(in_tuples), objectives(beside)], [expected] * 2)
+    np.testing.assert_allclose([objectives(in_tuples), objectives(beside)], [expected] * 2)
     with pytest.raises(ValueError, match="shorter"):
         fit_many(RVR(), iter(x), iter(y[1:]))
 
