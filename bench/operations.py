@@ -19,7 +19,7 @@ from bench.signals import WEATHER
 from bench.tables import print_header, print_row
 from bench.timing import median_time, timed
 from prml_jax import check_fit, fit_many, load, ppca, rvm, save
-from prml_jax.batch import placement
+from prml_jax.batch import placement, programs
 
 BY_DAY = ["--x", "hour", "--y", "temp", "--by", "origin,month,day"]
 BY_MONTH = ["--columns", "temp,dewp,humid,pressure", "--standardize", "--by", "origin,month"]
@@ -64,19 +64,19 @@ def in_python(name, methods, folder):
 
 def wrapping(name):
     """The share of a `fit_many` call on one thread that is spent outside its compiled programs."""
-    (estimator, X, y), inside, program = batch(name), [], placement.program
+    (estimator, X, y), inside, run = batch(name), [], programs.run
 
     def clocked(*arguments):
-        def run(*operands):
-            start = time.perf_counter()
-            results = jax.block_until_ready(program(*arguments)(*operands))
-            inside.append(time.perf_counter() - start)
-            return results
-
-        return run
+        start = time.perf_counter()
+        results = jax.block_until_ready(run(*arguments))
+        inside.append(time.perf_counter() - start)
+        return results
 
     fit_many(estimator, X, y, progress=False)
-    with mock.patch.multiple(placement, program=clocked, _cores=lambda: 1):
+    with (
+        mock.patch.object(programs, "run", clocked),
+        mock.patch.object(placement, "_cores", lambda: 1),
+    ):
         total = sum(timed(lambda: fit_many(estimator, X, y, progress=False))[0] for _ in range(3))
     return 1 - sum(inside) / total
 

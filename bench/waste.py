@@ -9,8 +9,7 @@ import numpy as np
 
 from bench.rows import ROWS
 from bench.tables import print_header, print_row
-from prml_jax import RVR, fit_many, many, regroup
-from prml_jax.batch.programs import program
+from prml_jax import RVR, compiler, fit_many, many, regroup
 from prml_jax.rvm import climb, rounds
 
 N_SETS = 4096
@@ -40,7 +39,7 @@ def steps_run(vectorised, regrouped=False):
 
     row = ROWS["rvm-batch"]
     work = row.make(np.random.default_rng(0), N_SETS, 1)
-    program.cache_clear()
+    compiler.clear()
     with (
         mock.patch.object(rounds, "newton_step", counted_round),
         mock.patch.object(climb, "best_move", counted_move),

@@ -13,10 +13,10 @@ import joblib
 import numpy as np
 from jaxtyping import PyTree
 
+from prml_jax.batch import programs
 from prml_jax.batch.buckets import pad_axis
 from prml_jax.batch.memory import total_bytes
 from prml_jax.batch.packing import Packed, pack, unpack
-from prml_jax.batch.programs import program
 from prml_jax.iterate import LARGEST_COUNT
 
 LOOP_BYTES = 2**26
@@ -91,7 +91,8 @@ class Placement:
         self, function: Callable, chunk: PyTree, shared: PyTree, footprint: int, **options: Any
     ) -> PyTree:
         """`function(*member, *shared, **options)` for each member of `chunk`, stacked."""
-        run = program(function, tuple(options.items()), self.devices, self.vectorised)
+        how = function, tuple(options.items()), self.devices, self.vectorised
+        run = functools.partial(programs.run, how)
         size, capacity = len(jax.tree.leaves(chunk)[0]), self.capacity(footprint)
         if size <= capacity:
             return self._call(run, chunk, shared, size, capacity)

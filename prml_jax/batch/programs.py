@@ -42,13 +42,12 @@ def _vectorised(member: Callable, count: Int[Array, " 1"], chunk: PyTree, shared
     return jax.vmap(member, (0, None))(chunk, shared)
 
 
-@functools.cache
 def program(
     function: Callable,
     options: tuple[tuple[str, Any], ...],
     devices: tuple[Any, ...],
     vectorised: bool,
-) -> Callable:
+) -> jax.stages.Wrapped:
     """`function(*member, *shared, **options)` over a chunk, which several devices split evenly.
 
     The program takes each device's number of real members, the chunk and `shared`, which is
@@ -71,3 +70,10 @@ def program(
     return jax.jit(
         mapped, compiler_options=compiler.TUNED if devices[0].platform == "cpu" else None
     )
+
+
+def run(how: tuple, *arguments: PyTree) -> Packed:
+    """`program(*how)(*arguments)`, compiled once for each shape of the arguments."""
+    places = tuple(x.sharding for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array))
+    key = how, compiler.signature(arguments), places
+    return compiler.cached(key, lambda: (program(*how).lower(*arguments).compile(), ()))(*arguments)

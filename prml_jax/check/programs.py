@@ -9,29 +9,26 @@ import gc
 import inspect
 import weakref
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
 
+from prml_jax import compiler
 from prml_jax.check.rewrite import rewrite
-from prml_jax.compiler import HASTY
 
-_CAPACITY = 256
 _LITTLE_WORK = 2e7
-_programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 
 
 def x64_enabled() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
 
 
-def finish(lowered: jax.stages.Lowered, hasty: bool) -> Callable[..., Any]:
+def finish(lowered: jax.stages.Lowered, hasty: bool) -> jax.stages.Compiled:
     """Compile. Haste pays when the program will spend less time running than compiling."""
     if hasty and jax.default_backend() == "cpu":
-        return lowered.compile(HASTY)
+        return lowered.compile(compiler.HASTY)
     return lowered.compile()
 
 
@@ -46,21 +43,16 @@ def compiled(
 
     `passes` estimates how many times the caller will have the program read all of its data.
     """
-    arrays, structure = jax.tree.flatten(like)
-    signature = (structure, *((x.shape, x.dtype) for x in arrays), x64_enabled())
-    key = (build, static, signature, _fingerprint(ingredients, set()))
-    program = _programs.pop(key, None) or _compile(
-        lambda: build(*ingredients, *static), like, passes
+    key = (build, static, compiler.signature(like), x64_enabled(), _fingerprint(ingredients, set()))
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return compiler.cached(
+        (key, device), lambda: _compile(lambda: build(*ingredients, *static), like, passes)
     )
-    _programs[key] = program
-    if len(_programs) > _CAPACITY:
-        _programs.popitem(last=False)
-    return program
 
 
 def _compile(
     build: Callable[[], Callable[..., Any]], like: tuple[Any, ...], passes: int
-) -> Callable[..., Any]:
+) -> tuple[jax.stages.Compiled, tuple]:
     """Like `jit`, but safe for NumPy arrays that are captured both with and without float64.
 
     While any trace holds a captured NumPy array, JAX reuses that conversion of it in every other
@@ -93,7 +85,7 @@ def _compile(
 
     work = passes * sum(x.size for x in jax.tree.leaves((jaxpr.consts, like)))
     executable = finish(jax.jit(run).lower(jaxpr.consts, *like), hasty=work < _LITTLE_WORK)
-    return functools.partial(executable, jaxpr.consts)
+    return executable, (jaxpr.consts,)
 
 
 def _forget_traces() -> None:

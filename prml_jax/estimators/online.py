@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from prml_jax.batch.placement import Placement, in_float64
+from prml_jax.batch.placement import Placement
 from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.sums import TiledTable
 from prml_jax.estimators.outcomes import Outcome
@@ -23,8 +23,7 @@ class Seen(NamedTuple):
 
     @classmethod
     def like(cls, mean: np.ndarray, covariance: np.ndarray, n_rows: float) -> "Seen":
-        with in_float64().entered():
-            rows = mean + np.asarray(blocks.rows_like(covariance))
+        rows = mean + blocks.rows_like(covariance)
         return cls(rows, np.full(len(rows), n_rows / len(rows)))
 
     def followed_by(self, X: Any, weights: np.ndarray | None) -> "Seen":

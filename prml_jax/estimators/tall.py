@@ -82,8 +82,7 @@ def fit_tall(job: Job, dataset: int, estimator: Any, fit_rows: FitRows) -> Outco
     shift = Shift(mean[None])
     if complete and D <= EIGH_LIMIT_FOR_FIT and not any(failures.values()):
         covariance = tiled.total(blocks.scatter, mean) / n_rows
-        with in_float64().entered():
-            rows = np.asarray(blocks.rows_like(covariance))
+        rows = blocks.rows_like(covariance)
         model, info = fit_rows(rows, np.full(2 * D, n_rows / (2 * D)), True)
         return Outcome(model, info, shift)
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.anderson import Step, ascend
 from prml_jax.iterate import Info, Status, on_host
 from prml_jax.linalg import inverse_roots
-from prml_jax.numerics import full_precision, positive_or
+from prml_jax.numerics import full_precision
 from prml_jax.ppca.data import Data, Params
 from prml_jax.ppca.inference import condition
 from prml_jax.ppca.solver import Scalar, resolution, to_params, to_vector
@@ -73,14 +74,13 @@ def expected_scatter(
     return data.weights.sum(), weighted.sum(1), weighted @ filled.T + uncertain
 
 
-@jax.jit
-def rows_like(covariance: Float[Array, "D D"]) -> Float[Array, "2*D D"]:
+def rows_like(covariance: Float[np.ndarray, "D D"]) -> Float[np.ndarray, "2*D D"]:
     """2D rows with mean zero and this covariance, all that a fit sees of complete data."""
-    deviation = jnp.sqrt(jnp.maximum(jnp.diagonal(covariance), 0))
-    unit = positive_or(deviation, 1)
-    values, vectors = jnp.linalg.eigh(covariance / unit / unit[:, None])
-    rows = (vectors * jnp.sqrt(len(values) * jnp.maximum(values, 0))).T * deviation
-    return jnp.concatenate([rows, -rows])
+    deviation = np.sqrt(np.maximum(np.diagonal(covariance), 0))
+    unit = np.where(deviation > 0, deviation, 1)
+    values, vectors = np.linalg.eigh(covariance / unit / unit[:, None])
+    rows = (vectors * np.sqrt(len(values) * np.maximum(values, 0))).T * deviation
+    return np.concatenate([rows, -rows])
 
 
 @full_precision
