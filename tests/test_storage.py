@@ -3,9 +3,11 @@ import decimal
 import json
 import os
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import prml_jax
@@ -110,6 +112,8 @@ MIXED = [7, "7", 2.5, ("a", (1, b"\xff")), decimal.Decimal("1.10"), datetime.tim
         DAYS.to_period("D"),
         DAYS - DAYS[0],
         pd.CategoricalIndex(pd.interval_range(0.0, 6.0)),
+        pd.Index(pd.arrays.ArrowExtensionArray(pa.array(list("abcdef")).dictionary_encode())),
+        pd.Index(pd.arrays.ArrowExtensionArray(pa.array(map(decimal.Decimal, "123456")))),
         pd.MultiIndex.from_product([[True, False], DAYS[:3]], names=["on", "day"]),
     ],
     ids=lambda labels: str(labels.dtype),
@@ -175,6 +179,28 @@ def test_a_truncated_or_damaged_file(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"model\.npz is truncated or damaged"):
             load(path)
+
+
+@pytest.mark.parametrize("file", [CURVES, SENSORS], ids=lambda file: file.name)
+def test_any_array_that_is_short_is_damage(path, file):
+    with np.load(file) as opened:
+        arrays = dict(opened)
+    for name, array in arrays.items():
+        for axis in np.flatnonzero(np.array(array.shape) > 1):
+            np.savez(path, **arrays | {name: np.delete(array, slice(1, None), axis)})
+            with pytest.raises(ValueError, match="truncated or damaged"):
+                load(path), pytest.fail(f"axis {axis} of {name}")
+
+
+def test_an_array_that_declares_a_huge_shape_is_damage(path):
+    with zipfile.ZipFile(SENSORS) as old, zipfile.ZipFile(path, "w") as new:
+        for name in set(old.namelist()) - {"results.block.npy"}:
+            new.writestr(name, old.read(name))
+        with new.open("results.block.npy", "w") as member:
+            header = {"descr": "<i8", "fortran_order": False, "shape": (10**13,)}
+            np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(ValueError, match=r"truncated or damaged.*declares a shape"):
+        load(path)
 
 
 def test_a_foreign_file(path):

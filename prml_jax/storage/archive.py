@@ -1,6 +1,7 @@
 """The file: a zip of .npy arrays, one of which holds a JSON header."""
 
 import json
+import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from prml_jax.atomic import replacing
 
 FORMAT, FORMAT_VERSION = "prml-jax", 1
 HEADER = "prml_jax_header"
+BEST_COMPRESSION = 1032  # deflate cannot shrink anything more
 FOREIGN = "is not a model saved by prml-jax"
 
 
@@ -45,6 +47,7 @@ def opened(path: str | os.PathLike) -> Iterator[tuple[dict[str, Any], Mapping[st
             if stream.peek(2)[:2] != b"PK":
                 raise Unreadable(FOREIGN)
             with np.load(stream, allow_pickle=False) as arrays:
+                _require_declared_sizes(arrays.zip)
                 yield _header(arrays), arrays
         except Unreadable as error:
             raise ValueError(f"{path} {error}") from None
@@ -52,6 +55,18 @@ def opened(path: str | os.PathLike) -> Iterator[tuple[dict[str, Any], Mapping[st
             raise
         except Exception as error:  # zipfile, zlib and NumPy each have several ways to fail
             raise ValueError(f"{path} is truncated or damaged: {error}") from error
+
+
+def _require_declared_sizes(archive: zipfile.ZipFile) -> None:
+    """NumPy allocates whatever an array declares, before it reads any of it."""
+    for member in archive.infolist():
+        with archive.open(member) as stream:
+            if stream.peek(6)[:6] != np.lib.format.MAGIC_PREFIX:
+                raise Unreadable(FOREIGN)
+            np.lib.format.read_magic(stream)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        if math.prod(shape) * dtype.itemsize > BEST_COMPRESSION * member.compress_size:
+            raise ValueError(f"{member.filename} declares a shape of {shape}, and is too short")
 
 
 def _header(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:

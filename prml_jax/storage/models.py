@@ -10,6 +10,7 @@ import prml_jax
 from prml_jax.estimators.base import Estimator
 from prml_jax.estimators.fits import Fits
 from prml_jax.storage import archive
+from prml_jax.storage.shapes import require_consistent
 from prml_jax.storage.values import construct, decode, encode
 
 
@@ -62,16 +63,29 @@ def read(path: str | os.PathLike) -> Saved:
             raise archive.lacking(f"model {header['model']!r}")
         state = {name: decode(node, arrays) for name, node in header["state"].items()}
         model = estimator = construct(kind, state["settings"] | state["fitted_settings"])
+        n_datasets = len(state.get("labels", [None]))
+        require_consistent(state["results"], n_datasets * state["schema"].n_targets)
         if "labels" in state:
+            if state["sizes"].shape != (n_datasets,):
+                raise ValueError(f"it should hold the sizes of {n_datasets} datasets")
             estimator._remember(state["schema"])
             causes = dict(zip(state["failed"].tolist(), state["causes"], strict=True))
             model = Fits(estimator, state["results"], state["labels"], state["sizes"], causes)
+            _build_one_of_each_block(model)
         else:
             estimator._adopt(state["results"], state["schema"])
         estimator.set_params(**state["settings"])
         if state["output"]:
             estimator.set_output(transform=state["output"])
         return Saved(model, header["metadata"])
+
+
+def _build_one_of_each_block(fits: Fits) -> None:
+    """Attributes combine arrays from several records, and so fail where those disagree."""
+    usable = np.flatnonzero(fits._usable)
+    blocks = fits._results.block.reshape(len(fits.labels), -1)[usable, 0]
+    for label in fits.labels[usable[np.unique(blocks, return_index=True)[1]]]:
+        fits[label]
 
 
 def _estimator_type(name: str) -> type[Estimator] | None:

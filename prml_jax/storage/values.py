@@ -37,6 +37,14 @@ def _index_parts(index: pd.Index) -> list:
     return [index.tolist(), str(dtype), index.name]
 
 
+def _index(values: list, dtype: str, name: Any) -> pd.Index:
+    try:
+        kind = pd.api.types.pandas_dtype(dtype)
+    except (TypeError, NotImplementedError):  # pandas cannot read back some Arrow types' names
+        kind = None
+    return pd.Index(values, dtype=kind, name=name, tupleize_cols=False)
+
+
 # A subclass comes before its base.
 CODECS = {
     "float": _as_text(float, float),
@@ -64,7 +72,7 @@ CODECS = {
     "index": Codec(
         pd.Index,
         _index_parts,
-        lambda values, dtype, name: pd.Index(values, dtype=dtype, name=name, tupleize_cols=False),
+        _index,
     ),
     "objects": Codec(
         np.ndarray, lambda array: array.tolist(), lambda *items: np.fromiter(items, object)
