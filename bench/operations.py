@@ -75,7 +75,7 @@ def wrapping(name):
     fit_many(estimator, X, y, progress=False)
     with (
         mock.patch.object(programs, "run", clocked),
-        mock.patch.object(placement, "_cores", lambda: 1),
+        mock.patch.object(placement, "_cores", return_value=1),
     ):
         total = sum(timed(lambda: fit_many(estimator, X, y, progress=False))[0] for _ in range(3))
     return 1 - sum(inside) / total

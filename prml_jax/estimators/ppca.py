@@ -231,7 +231,7 @@ class PPCA(LatentEstimator):
             "mean_": mean * scale + outcome.shift.inputs,
             "scale_": scale.astype(float),
             "noise_variance_": float(noise),
-            **axes_attributes(W[:, :rank], noise),
+            **axes_attributes(W[:, np.arange(rank)], noise),
         }
 
     def _certificate(self) -> Any:

@@ -18,7 +18,7 @@ LEAST_DEGREES = 3.0
 class Training(NamedTuple):
     """Where a kernel model's rows lay."""
 
-    inputs: Float[Array, "N D"]
+    inputs: Float[Array, "N padded_D"]
     weights: Float[Array, " N"]
 
 

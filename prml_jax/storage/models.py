@@ -64,7 +64,9 @@ def read(path: str | os.PathLike) -> Saved:
         state = {name: decode(node, arrays) for name, node in header["state"].items()}
         model = estimator = construct(kind, state["settings"] | state["fitted_settings"])
         n_datasets = len(state.get("labels", [None]))
-        require_consistent(state["results"], n_datasets * state["schema"].n_targets)
+        schema = state["schema"]
+        n_columns = None if estimator._takes_kernel_matrices else schema.n_features
+        require_consistent(state["results"], n_datasets * schema.n_targets, n_columns)
         if "labels" in state:
             if state["sizes"].shape != (n_datasets,):
                 raise ValueError(f"it should hold the sizes of {n_datasets} datasets")
