@@ -34,6 +34,10 @@ def trial_rows(n_clusters: int, n_components: int) -> int:
     return 128 * n_clusters * max(n_components + 1, 4)
 
 
+def _mean_variance(cluster: Params) -> Float[Array, ""]:
+    return (cluster.loadings**2).sum(1).mean() + cluster.noise_variance
+
+
 def _climb(
     start: Mixture,
     data: Data,
@@ -46,26 +50,36 @@ def _climb(
     K, D = start.clusters.mean.shape
     n_values = data.column_counts.sum()
 
+    # Clusters can be far narrower than the data, so each has its own origin and unit.
+    origins, units = start.clusters.mean, jax.vmap(_mean_variance)(start.clusters)
+
+    def floors(clusters: Params) -> Float[Array, " K"]:
+        """Rounding hides noise under a cluster's own spread, or under the digits that x̄ takes."""
+        return noise_floor((clusters.loadings**2).sum((1, 2)) / D + noise_floor(variance))
+
     def to_vector(mixture: Mixture) -> Array:
-        clusters = jax.vmap(solver.to_vector, (0, None))(mixture.clusters, variance)
+        own = _moved(mixture, -origins).clusters
+        clusters = jax.vmap(solver.to_vector)(own, units, floors(own))
         return jnp.append(jnp.sqrt(mixture.weights), clusters)
 
     def to_mixture(vector: Array) -> Mixture:
         weights = jnp.maximum(vector[:K], epsilon(vector)) ** 2
-        to_params = functools.partial(solver.to_params, variance=variance, n_columns=D)
-        return Mixture(weights / weights.sum(), jax.vmap(to_params)(vector[K:].reshape(K, -1)))
+        to_params = functools.partial(solver.to_params, n_columns=D, floor=0)
+        own = jax.vmap(to_params)(vector[K:].reshape(K, -1), units)
+        own = own._replace(noise_variance=jnp.maximum(own.noise_variance, floors(own)))
+        return _moved(Mixture(weights / weights.sum(), own), origins)
 
     def update(vector: Array) -> Step:
         mixture = to_mixture(vector)
         stats, log_densities = condition(mixture, data)
-        noise_shares = mixture.clusters.noise_variance / variance
+        noise_shares = mixture.clusters.noise_variance / jax.vmap(_mean_variance)(mixture.clusters)
         error = solver.resolution(n_values * mixture.weights, noise_shares)
         image = to_vector(m_step(stats, data, expanded_m_step))
         return Step(data.weights @ log_densities, error, image)
 
     best, info = ascend(update, to_vector(start), status, tol, max_iter)
     mixture = to_mixture(best)
-    collapsed = mixture.clusters.noise_variance <= 1.01 * noise_floor(variance)
+    collapsed = mixture.clusters.noise_variance <= 1.01 * floors(mixture.clusters)
     smallest = data._replace(weights=data.weights * mixture.weights.min())
     status = judge_noise(info.status, collapsed.any(), too_few_degrees(smallest, rank))
     return MixtureFit(mixture, collapsed, info._replace(status=status))

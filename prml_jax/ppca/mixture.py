@@ -46,7 +46,7 @@ def condition(mixture: Mixture, data: Data) -> tuple[Memberships, Float[Array, "
 
 def share_of(data: Data, responsibilities: Float[Array, " N"]) -> Data:
     """The data as one cluster sees them. A trace of every row keeps an empty cluster defined."""
-    return data.reweighted(data.weights * jnp.maximum(responsibilities, epsilon(data.weights) ** 2))
+    return data.reweighted(data.weights * jnp.maximum(responsibilities, epsilon(data.weights) ** 3))
 
 
 @full_precision

@@ -15,16 +15,22 @@ from prml_jax.ppca.updates import expanded_m_step
 Scalar = Float[Array, ""]
 
 
-def to_vector(params: Params, variance: Scalar) -> Float[Array, " P"]:
+def to_vector(
+    params: Params, variance: Scalar, floor: ArrayLike | None = None
+) -> Float[Array, " P"]:
     """Coordinates to extrapolate in, which are free of the units of data of this `variance`."""
     linear = jnp.concatenate([params.mean, params.loadings.T.ravel()]) / jnp.sqrt(variance)
-    noise = jnp.maximum(params.noise_variance, noise_floor(variance))
+    noise = jnp.maximum(params.noise_variance, noise_floor(variance) if floor is None else floor)
     return jnp.append(linear, jnp.log(noise / variance) / 2)
 
 
-def to_params(vector: Float[Array, " P"], variance: Scalar, n_columns: int) -> Params:
+def to_params(
+    vector: Float[Array, " P"], variance: Scalar, n_columns: int, floor: ArrayLike | None = None
+) -> Params:
     linear = jnp.sqrt(variance) * vector[:-1].reshape(-1, n_columns)
-    noise = jnp.maximum(variance * jnp.exp(2 * vector[-1]), noise_floor(variance))
+    noise = jnp.maximum(
+        variance * jnp.exp(2 * vector[-1]), noise_floor(variance) if floor is None else floor
+    )
     return Params(linear[0], linear[1:].T, noise)
 
 

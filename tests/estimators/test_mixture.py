@@ -71,3 +71,12 @@ def test_at_full_rank_it_is_a_gaussian_mixture(rng):
     assert ours.bic(X) == pytest.approx(theirs.bic(X))
     assert ours.fit(X).log_likelihood_ == pytest.approx(N * theirs.score(X))
     assert ours.n_iter_ <= 3
+
+
+@pytest.mark.parametrize(("dtype", "distance"), [("float64", 1e8), ("float32", 1e4)])
+def test_clusters_far_apart_keep_their_own_noise(rng, dtype, distance):
+    X = rng.normal(size=(30, 6)) + distance * (np.arange(30) < 18)[:, None] * np.eye(6)[0]
+    model = MixturePPCA(2, 1, dtype=dtype).fit(X)
+    alone = [np.linalg.eigvalsh(np.cov(rows.T, ddof=0))[:-1].mean() for rows in (X[:18], X[18:])]
+    assert model.status_ == "converged"
+    np.testing.assert_allclose(model.noise_variance_, alone, rtol=0.01)
