@@ -21,6 +21,7 @@ from prml_jax.rvm.laplace import (
 )
 from prml_jax.rvm.machines import Task
 from prml_jax.rvm.model import Rows, Settings, SparseModel
+from prml_jax.rvm.propagation import propagate
 from prml_jax.rvm.relinearise import find_fixed_point
 from prml_jax.rvm.repeats import distinct_rows
 from prml_jax.rvm.rounds import Solver
@@ -54,13 +55,20 @@ def _count_rows(rows: Rows, deviations: ArrayLike) -> Float[Array, ""]:
     return jnp.maximum(distinct_rows(rows, deviations), jnp.minimum(rows.weights.sum(), 32))
 
 
+def _with_moments(model: SparseModel, rows: Rows, settings: Settings) -> SparseModel:
+    rows = without_unused(rows._replace(inputs=model.design(rows.inputs)))
+    return model._replace(
+        moments=propagate(model.posterior, model.alpha, rows, settings.fit_intercept)
+    )
+
+
 # Copies multiply what a basis gains, but not the evidence's own charge for it, so ours makes it up.
 # Regression cannot afford that: its precise replicates pass for copies.
-CLASSIFICATION = Task(classify, _log_evidence_at, _count_rows, copy_cost=2.0)
+CLASSIFICATION = Task(classify, _log_evidence_at, _count_rows, 2.0, _with_moments)
 
 
 def predict_log_odds(model: SparseModel, inputs: Float[Array, "Q D"]) -> tuple[Float[Array, " Q"]]:
-    return (log_odds(model.posterior, model.design(inputs)),)
+    return (log_odds(model.moments or model.posterior, model.design(inputs)),)
 
 
 class Classifier(NamedTuple):

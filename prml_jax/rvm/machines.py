@@ -28,6 +28,7 @@ class Task(NamedTuple):
     log_evidence: Callable[[Params, Rows, Settings], Float[Array, ""]]
     count_rows: Callable[[Rows, ArrayLike], Float[Array, ""]]
     copy_cost: float = 1.0  # see `Trial`
+    finish: Callable[[SparseModel, Rows, Settings], SparseModel] = lambda model, *_: model
 
 
 REGRESSION = Task(regress, log_evidence_at, distinct_rows)
@@ -45,7 +46,8 @@ def fit_columns(
     """Fit with the columns of the inputs as the bases."""
     start = earlier and earlier.carried_to(earlier.basis, rows.inputs.shape[1])
     trial = Trial(*task.fit(rows, start, settings, solver, slots), task.count_rows(rows, 0))
-    return with_cause(trial, rows, settings)
+    model, info = with_cause(trial, rows, settings)
+    return task.finish(model, rows, settings), info
 
 
 def _warm_start(
@@ -149,4 +151,4 @@ def fit_kernel(
     if kernel.stationary:
         # Intervals take their degrees of freedom from here, and copies add none.
         model = model._replace(n_rows=jnp.fmin(model.n_rows, n_distinct - settings.fit_intercept))
-    return model, info
+    return task.finish(model, cleaned, settings), info

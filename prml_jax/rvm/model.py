@@ -29,8 +29,8 @@ class Centres(NamedTuple):
     """Bases that are a kernel at each of `vectors`, with all points taken from `origin`."""
 
     kernel: Kernel
-    origin: Float[Array, " D"]
-    vectors: Float[Array, "K D"]
+    origin: Float[Array, " padded_D"]
+    vectors: Float[Array, "K padded_D"]
 
     def design(self, inputs: Float[Array, "N D"]) -> Float[Array, "N K"]:
         # Evaluated with the rows last, which is how the solver reads it.
@@ -49,6 +49,7 @@ class SparseModel(NamedTuple):
     n_rows: Float[Array, ""]
     target_variance: Float[Array, ""]
     centres: Centres | None = None
+    moments: Posterior | None = None  # for a classifier, the Gaussian to predict with
 
     @property
     def params(self) -> Params:

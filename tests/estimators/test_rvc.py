@@ -4,10 +4,12 @@ import chex
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, softmax
+from scipy.stats import multivariate_t
 from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.metrics import accuracy_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.utils import estimator_checks
@@ -53,9 +55,14 @@ def test_attributes_and_probabilities_agree_with_dense_numpy(moons, fit_intercep
     close(model.log_evidence_, log_expit((2 * t - 1) * a).sum() + (prior + volume) / 2)
     np.testing.assert_array_equal(model.relevance_vectors_, X[model.relevance_])
 
-    phi = design(NEW)
-    odds = phi @ w / np.sqrt(1 + np.pi / 8 * ((phi @ covariance) * phi).sum(1))
-    close(model.decision_function(NEW), odds)
+    # The exact posterior, by importance sampling from a Student's t about the mode.
+    proposal = multivariate_t(w, 2 * covariance, df=4, seed=0)
+    draws = proposal.rvs(40_000)
+    joint = log_expit((2 * t - 1) * (draws @ Phi.T)).sum(1) - draws**2 @ alpha / 2
+    exact = softmax(joint - proposal.logpdf(draws)) @ expit(draws @ design(NEW).T)
+    odds = model.decision_function(NEW)
+    close(expit(odds), exact, 0.08)
+    assert np.abs(expit(odds) - exact).mean() < 0.015
     close(model.predict_proba(NEW), expit(np.column_stack([-odds, odds])))
     np.testing.assert_array_equal(model.predict(NEW), odds > 0)
     assert model.score(NEW, TRUTH) == accuracy_score(TRUTH, odds > 0) > 0.92
@@ -267,3 +274,15 @@ def test_copies_do_not_bend_a_straight_boundary(rng):
     fits = fit_many(RVC(), X[:, :100], y[:, :100], sample_weight=10)
     shares = fits.predict_proba(X[:, 100:])
     assert -np.log(np.where(y[:, 100:], shares[..., 1], shares[..., 0])).mean() < 0.5
+
+
+@pytest.mark.slow
+def test_a_rare_class_is_given_its_rate():
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(4, 1000, 2)), rng.normal(size=(4, 20_000, 2))
+    shares = fit_many(RVC(), X, X[..., 0] > 2.33).predict_proba(new)[..., 1]
+    np.testing.assert_array_less(np.abs(np.log(shares.mean(1) / 0.0099)), np.log(1.5))
+    linear = [LogisticRegression().fit(x, x[:, 0] > 2.33) for x in X]
+    theirs = np.hstack([model.predict_proba(x)[:, 1] for model, x in zip(linear, new, strict=True)])
+    truth = (new[..., 0] > 2.33).ravel()
+    assert log_loss(truth, shares.ravel()) < 1.5 * log_loss(truth, theirs)
