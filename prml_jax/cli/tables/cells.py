@@ -10,6 +10,8 @@ MISSING = (
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none"),
     *("missing", r"\n", "-", "--", "–", "—", ".", "?"),
 )
+UNCALCULATED = "#UNCALCULATED"  # stands for a formula with no result, as #DIV/0! does for a failure
+RECALCULATE = "the formula has no result; open the file in a spreadsheet, recalculate and save it"
 
 
 class CellError(Exception):

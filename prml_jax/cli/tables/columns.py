@@ -73,7 +73,7 @@ def mostly_numbers(table: Table, position: int) -> bool:
         return False
     if is_number(column.type) and not table.options.date_format:
         return bool(pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py())
-    text = text_of(table, position)
+    text = table.text(position)
     if text.null_count == len(text) or looks_temporal(text, table.options):
         return False
     if 2 * matches(text[:1000], NUMBER_LIKE).sum() > min(len(text), 1000):
@@ -84,10 +84,6 @@ def mostly_numbers(table: Table, position: int) -> bool:
     return max(numeric.mean(), np.average(numeric, weights=counts.to_numpy())) >= 0.5
 
 
-def text_of(table: Table, position: int) -> pa.ChunkedArray:
-    return observed(as_text(table.columns[position], table.decimal or "."), table.options.missing)
-
-
 def parse_column(table: Table, position: int) -> Parsed:
     column, options = table.columns[position], table.options
     try:
@@ -95,7 +91,7 @@ def parse_column(table: Table, position: int) -> Parsed:
             return Parsed(*typed_seconds(column))
         typed = is_number(column.type)
         if options.date_format or not typed:
-            text = text_of(table, position)
+            text = table.text(position)
             if looks_temporal(text, options):
                 return Parsed(*parse_times(text, options))
         values, decimal = (

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import as_text
+from .cells import RECALCULATE, UNCALCULATED, as_text
 from .table import Table
 
 
@@ -24,6 +24,10 @@ def labels(table: Table, names: Sequence[str], allow_blank: bool = False) -> Lab
     keys: list[tuple[str, ...]] = [()]
     for position in map(table.position, names):
         inner, words = column_labels(table.columns[position])
+        if UNCALCULATED in words:
+            raise table.error(
+                inner.tolist().index(words.index(UNCALCULATED)), position, RECALCULATE
+            )
         if not allow_blank and "" in words:
             index = int((inner == words.index("")).argmax())
             problem = "the label is blank; fill it in, or leave the column out of --by"

@@ -8,7 +8,9 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from .cells import RECALCULATE, UNCALCULATED, as_text, observed
 from .options import ReadOptions, TableError
 
 
@@ -64,6 +66,13 @@ class Table:
             if count > 1:
                 raise TableError(f"column {name!r} is named more than once")
         return resolved
+
+    def text(self, position: int) -> pa.ChunkedArray:
+        """A column as trimmed text, null where it is missing."""
+        text = observed(as_text(self.columns[position], self.decimal or "."), self.options.missing)
+        if (index := pc.index(text, UNCALCULATED).as_py()) >= 0:
+            raise self.error(index, position, RECALCULATE)
+        return text
 
     def error(self, index: int, position: int, problem: str) -> TableError:
         where = f"row {self.row_numbers[index]}, column {self.names[position]!r}"

@@ -5,13 +5,16 @@ import subprocess
 import sys
 from datetime import datetime
 from decimal import Decimal
+from zipfile import ZipFile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from prml_jax.cli.tables import ReadOptions, TableError, labels, numbers, numeric_columns
@@ -212,3 +215,54 @@ def test_a_header_may_leave_a_column_unnamed(read):
 def test_periods_in_parquet_are_their_starts(read):
     content = pd.DataFrame({"t": pd.PeriodIndex(["1970-01-02", None], freq="D")}).to_parquet()
     np.testing.assert_array_equal(numbers(read(content), ["t"]).values[:, 0], [86400, np.nan])
+
+
+def written_by_xlsxwriter(write):
+    with xlsxwriter.Workbook(stream := io.BytesIO(), {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([["x", "y"], [1, 2], [2, 4], [0, 0]]):
+            sheet.write_row(at, 0, row)
+        write(sheet)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        written_by_xlsxwriter(lambda sheet: sheet.write_formula("B3", "=A3*2")),
+        written_by_xlsxwriter(lambda sheet: sheet.write_array_formula("B3:B4", "{=A3:A4*2}")),
+        workbook(data=[["x", "y"], [1, 2], [2, "=A3*2"], [0, 0]]),
+    ],
+    ids=["zero", "array", "no result"],
+)
+def test_an_uncalculated_formula_is_refused_only_where_it_is_used(content, read):
+    table = read(content)
+    assert numbers(table, ["x"]).values[:, 0].tolist() == [1, 2, 0]
+    for use in (numbers, labels, lambda table, _: numeric_columns(table)):
+        with pytest.raises(TableError, match=r"row 3, column 'y': .*open the file.*save it"):
+            use(table, ["y"])
+
+
+def test_calculated_formulas_are_read(read):
+    def give_results(sheet):
+        sheet.write_formula("B3", "=A3*2", None, 4)
+        sheet.write_formula("B4", "=A4*2", None, 0)
+
+    def as_excel_saves(sheet):
+        sheet.write_formula("B4", "=A4*2")
+
+    with ZipFile(saved := io.BytesIO(), "w") as new:
+        old = ZipFile(io.BytesIO(written_by_xlsxwriter(as_excel_saves)))
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b' fullCalcOnLoad="1"', b""))
+    pl.DataFrame({"y": [2, 4, 0]}).write_excel(plain := io.BytesIO())
+    for content in (written_by_xlsxwriter(give_results), saved.getvalue(), plain.getvalue()):
+        assert numbers(read(content), ["y"]).values[:, 0].tolist() == [2, 4, 0]
+
+
+def test_merged_cells_all_hold_the_value(read):
+    index = pd.MultiIndex.from_product([["a", "b"], [7.5], [1, 2]], names=["site", "depth", "n"])
+    pd.DataFrame({"v": [1, None, 3, 4]}, index).to_excel(stream := io.BytesIO())
+    table = read(stream.getvalue())
+    assert labels(table, ["site"]).codes.tolist() == [0, 0, 1, 1]
+    assert_array_equal(numbers(table, ["depth", "v"]).values.T, [[7.5] * 4, [1, np.nan, 3, 4]])
