@@ -44,7 +44,7 @@ class Reading:
     day_first: Annotated[
         bool | None, Option("--day-first/--month-first", help="How to read 03/04/2024.")
     ] = None
-    date_format: Annotated[str | None, Option(help="Such as '%d %b %y'.")] = None
+    date_format: Annotated[str | None, Option(help="Such as '%d %b %y' or ISO8601.")] = None
     missing: Annotated[
         list[str] | None, Option(help="Another spelling of a gap. Repeat for more.")
     ] = None

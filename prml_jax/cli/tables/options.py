@@ -34,6 +34,8 @@ class ReadOptions:
             raise TableError(f"--thousands must be '.' or ',', not {self.thousands!r}")
         if self.decimal and self.decimal == self.thousands:
             raise TableError("--decimal and --thousands must differ")
+        if self.date_format not in (None, "ISO8601") and "%" not in str(self.date_format):
+            raise TableError("--date-format must be ISO8601, or have codes as in '%d %b %y'")
         if self.header_row is not None and self.header_row < 0:
             raise TableError("--header-row counts from 1, and 0 means no header")
 

@@ -16,7 +16,7 @@ TimeKind = Literal["datetime", "zoned datetime", "time"]
 YEAR_FIRST = r"^\d{4}[-/.]\d\d?[-/.]\d\d?(T| |$)"
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?:,? +|T|$)"
 CLOCK = r"^\d\d?:\d\d"
-ZONE = r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
+ZONE = r"(:\d\d|T\d+)(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
 DATE_LIKE = rf"{YEAR_FIRST}|{CLOCK}|^\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?\b"
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 HALF_DAY = 12 * 3600
@@ -47,16 +47,17 @@ def parse_times(text: pa.ChunkedArray, options: ReadOptions) -> tuple[np.ndarray
         seconds := formatted_seconds(text, layout)
     ).all():
         refuse(text, np.isnan(seconds), f"does not fit --date-format {layout!r}")
-        if not re.search("%[dmbBjyYcx]", layout):
+        codes = set(re.findall("%(.)", layout))
+        if codes and codes <= set("HIMSfpXzZ%"):
             return seconds % (2 * HALF_DAY), "time"
-        return seconds, "zoned datetime" if "%z" in layout.lower() else "datetime"
+        is_zoned = bool(codes & set("zZ")) if codes else has_zone(text)
+        return seconds, "zoned datetime" if is_zoned else "datetime"
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):  # strict ISO 8601 needs no rewriting
             text.drop_null()[:1].cast(iso := pa.timestamp("us", zone))  # failing in bulk is slow
             return typed_seconds(text.cast(iso))
 
-    clock, zoned = matches(text, CLOCK), matches(text, ZONE)
-    is_clock, is_zoned = (2 * each.sum() > present(text).sum() for each in (clock, zoned))
+    is_clock = 2 * matches(text, CLOCK).sum() > present(text).sum()
     if is_clock:
         iso = pc.binary_join_element_wise("1970-01-01", text, " ")
     else:
@@ -65,11 +66,18 @@ def parse_times(text: pa.ChunkedArray, options: ReadOptions) -> tuple[np.ndarray
     seconds = formatted_seconds(pc.replace_substring_regex(iso, " ?UTC$", "Z"), "ISO8601")
     problem = "is not a date or time like the others; see --date-format, --day-first and --missing"
     refuse(text, np.isnan(seconds) | ~matches(iso, YEAR_FIRST), problem)
-    refuse(text, zoned != is_zoned, "differs from the others in having a time zone; correct it")
+    is_zoned = has_zone(text)
     # On a twelve-hour clock, 12 comes before 1.
     seconds += HALF_DAY * matches(text, r"(?i)(^|[ T])(0?\d|1[01]):[\d:.]+\pZ?pm$")
     seconds -= HALF_DAY * matches(text, r"(?i)(^|[ T])12:[\d:.]+\pZ?am$")
     return seconds, "time" if is_clock else "zoned datetime" if is_zoned else "datetime"
+
+
+def has_zone(text: pa.ChunkedArray) -> bool:
+    zoned = matches(text, ZONE)
+    most = bool(2 * zoned.sum() > present(text).sum())
+    refuse(text, zoned != most, "differs from the others in having a time zone; correct it")
+    return most
 
 
 def year_first(text: pa.ChunkedArray, day_first: bool | None) -> pa.ChunkedArray:
@@ -91,7 +99,9 @@ def formatted_seconds(text: pa.ChunkedArray, layout: str) -> np.ndarray:
     """NaN where the text does not fit. Arrow's own strptime would take 30 February as March."""
     import pandas as pd
 
-    text = pc.if_else(pc.is_in(text, pa.array(["now", "today"])), None, text)  # pandas obliges
+    # pandas takes these for dates, and in ISO 8601 even 1012.3, as March of the year 1012.
+    not_dates = r"^(now|today|-?\d{4}(\.\d*)?)$" if layout == "ISO8601" else "^(now|today)$"
+    text = pc.if_else(pc.match_substring_regex(text, not_dates), None, text)
     seconds = [np.empty(0)]
     for chunk in text.chunks:
         try:

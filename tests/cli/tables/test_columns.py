@@ -40,6 +40,7 @@ def column(read):
             [nan] * 3 + [1],
         ),
         (["9007199254740993.0000001", "4.9e-324"], {}, [2.0**53 + 2, 5e-324]),
+        (["1012.3", "2013"], {"date_format": "ISO8601"}, [1012.3, 2013]),
         (["", "NA"], {}, [nan, nan]),
     ],
 )
@@ -62,6 +63,9 @@ def test_numbers(cells, options, expected, column):
         (["04/03/2024"], {"day_first": False}, [0], "datetime"),
         (["3 Apr 24", ""], {"date_format": "%d %b %y"}, [0, nan], "datetime"),
         (["20240403"], {"date_format": "%Y%m%d"}, [0], "datetime"),
+        (["2024-W14-3"], {"date_format": "%G-W%V-%u"}, [0], "datetime"),
+        (["20240403", "2024-04-03T01"], {"date_format": "ISO8601"}, [0, HOUR], "datetime"),
+        (["20240403T0200+0200"], {"date_format": "ISO8601"}, [0], "zoned datetime"),
         (["1:30", "23:00:05", "12:00 pm"], {}, [5400, 23 * HOUR + 5, 12 * HOUR], "time"),
         (["01h30"], {"date_format": "%Hh%M"}, [5400], "time"),
     ],
@@ -91,6 +95,7 @@ def test_times_become_seconds(cells, options, expected, kind, column):
         (["2024-02-28", "2024", "2024-02-29"], {}, "--date-format"),
         (["", "03/04/24"], {}, "--date-format"),
         (["2024-04-03 01:00", "2024-04-03 01:00Z"], {}, "time zone"),
+        (["2024-04-03", "2024-04-03T01Z"], {"date_format": "ISO8601"}, "time zone"),
         (["3 Apr 24", "today", "4 Apr 24"], {"date_format": "%d %b %y"}, "--date-format"),
     ],
 )

@@ -182,10 +182,16 @@ def test_names_ignore_case_unless_it_tells_columns_apart(read):
 
 
 @pytest.mark.parametrize(
-    "option", [{"separator": ";;"}, {"decimal": "x"}, {"decimal": ",", "thousands": ","}]
+    "option",
+    [
+        {"separator": ";;"},
+        {"date_format": "mixed"},
+        {"decimal": "x"},
+        {"decimal": ",", "thousands": ","},
+    ],
 )
 def test_a_bad_option_is_named(option):
-    with pytest.raises(TableError, match=f"--{next(iter(option))}"):
+    with pytest.raises(TableError, match=f"--{next(iter(option)).replace('_', '-')}"):
         ReadOptions(**option)
 
 
