@@ -94,9 +94,15 @@ def parse_column(table: Table, position: int) -> Parsed:
             text = table.text(position)
             if looks_temporal(text, options):
                 return Parsed(*parse_times(text, options))
-        values, decimal = (
-            (typed_numbers(column, options.missing), None) if typed else parse_numbers(text, table)
-        )
+        if typed:
+            values, decimal = typed_numbers(column, options.missing), None
+        elif cells := table.mixed.get(position):  # a cell stored as a number is never ambiguous
+            stored = np.array([cell if type(cell) is float else np.nan for cell in cells])
+            is_text = np.isnan(stored) | ~present(text)
+            values, decimal = parse_numbers(pc.if_else(is_text, text, None), table)
+            values = np.where(is_text, values, stored)
+        else:
+            values, decimal = parse_numbers(text, table)
     except CellError as fault:
         raise table.error(fault.index, position, fault.problem) from None
     for word in options.missing:

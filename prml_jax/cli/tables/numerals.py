@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import matches, observed, refuse, spread
+from .cells import as_text, is_number, matches, observed, refuse, spread
 from .table import Table
 
 OTHER = {".": ",", ",": "."}
@@ -33,11 +33,12 @@ def file_decimal(table: Table) -> str | None:
     """The decimal mark that a sample of all text columns agrees on."""
     if table.options.stated_decimal:
         return table.options.stated_decimal
-    parts = [part for c in table.columns if c.type == pa.string() for part in spread(c).chunks]
+    samples = (as_text(spread(column)) for column in table.columns if not is_number(column.type))
+    parts = [part for sample in samples for part in sample.chunks]
     counts = votes(observed(pa.chunked_array(parts, pa.string())))
     shown = [mark for mark in counts if counts[mark]]
-    if not shown:
-        return None if table.separator == ";" else "."
+    if not shown:  # only commas between the cells suggest that the mark is a point
+        return "." if table.separator == "," and len(table.columns) > 1 else None
     return shown[0] if len(shown) == 1 else None
 
 
@@ -46,7 +47,7 @@ def parse_numbers(text: pa.ChunkedArray, table: Table) -> tuple[np.ndarray, str 
     decimal, stated = table.decimal, table.options.stated_decimal
     if decimal == "," and table.separator == "," and not stated:
         decimal = None  # a quoted "1,234" between commas is too often a thousand
-    if decimal == "." or (decimal == "," and not pc.any(pc.match_substring(text, ".")).as_py()):
+    if decimal == "." or not matches(text, r"\." if decimal else "[.,]").any():
         with suppress(pa.ArrowInvalid):  # plain numbers need no pattern matching
             return to_floats(text if decimal == "." else dotted(text), text), decimal
 

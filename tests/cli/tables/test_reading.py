@@ -272,3 +272,19 @@ def test_merged_cells_all_hold_the_value(read):
     table = read(stream.getvalue())
     assert labels(table, ["site"]).codes.tolist() == [0, 0, 1, 1]
     assert_array_equal(numbers(table, ["depth", "v"]).values.T, [[7.5] * 4, [1, np.nan, 3, 4]])
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()])
+def test_text_in_parquet_is_as_ambiguous_as_any(kind, read):
+    doubtful = pa.array(["957", "1.007"], kind)
+    with pytest.raises(TableError, match=r"row 2, column 'a': '1\.007' is ambiguous"):
+        numbers(read(parquet(a=doubtful)), ["a"])
+    settled = read(parquet(a=doubtful, b=pa.array(["2.5", "1"], kind)))
+    assert numbers(settled, ["a"]).values[1, 0] == 1.007
+
+
+def test_a_number_in_a_sheet_is_not_ambiguous_beside_text(read):
+    table = read(workbook(data=[["a", "b"], [957, 957], [1.007, "1.007"], ["NA", 1]]))
+    assert_array_equal(numbers(table, ["a"]).values[:, 0], [957, 1.007, np.nan])
+    with pytest.raises(TableError, match="row 3, column 'b'"):
+        numbers(table, ["b"])
