@@ -31,7 +31,8 @@ class Task:
     @classmethod
     def open(cls, model: Path, file: str, matching: Matching, out: str | None) -> Self:
         require_safe(out, model, file)
-        return cls(Model.load(model), table_rows.read(file, matching.reading), matching, out)
+        loaded = Model.load(model)
+        return cls(loaded, table_rows.read(file, matching.reading, loaded), matching, out)
 
     def rows(self, *, with_targets: bool = False) -> tuple[Rows, np.ndarray]:
         self.model = self.model.matched(self.matching, with_targets)

@@ -73,7 +73,7 @@ def _picture(
     if file is None:
         raise ValueError(f"--kind {kind} needs a FILE of rows to draw")
 
-    table, model = table_rows.read(file, matching.reading), model.matched(matching, True)
+    table, model = table_rows.read(file, matching.reading, model), model.matched(matching, True)
     rows, chosen = table_rows.for_model(table, model, matching.allow_unseen)
     rows = _with_times(rows, tables.numbers(table, model.columns.x[:1]).kinds[0])
     options: dict[str, Any] = {"coverage": coverage, "target": _target(table, model, target)}

@@ -48,8 +48,14 @@ class Reading:
     missing: Annotated[
         list[str] | None, Option(help="Another spelling of a gap. Repeat for more.")
     ] = None
+    not_missing: Annotated[
+        list[str] | None, Option(help="A number such as -999 that is data. Repeat for more.")
+    ] = None
     encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.")] = "utf-8"
     header_row: Annotated[int | None, Option(help="Counted from 1; 0 for no header.")] = None
+    footer_rows: Annotated[
+        int | None, Option(help="How many last rows, such as totals, are not data.")
+    ] = None
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
 
 

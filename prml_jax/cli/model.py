@@ -1,6 +1,7 @@
 """A model with the names of its columns. A single estimator is held as a batch of one."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ class Columns:
     y: list[str]
     by: list[str]
     x_kinds: list[str | None] | None = None  # a model saved from Python knows only its dates
+    missing: Sequence[str] = ()  # the --missing and --not-missing words of the fit
+    not_missing: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

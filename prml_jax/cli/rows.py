@@ -35,8 +35,13 @@ class Rows(NamedTuple):
         return ~gaps
 
 
-def read(file: str, reading: Reading) -> Table:
+def read(file: str, reading: Reading, model: Model | None = None) -> Table:
     given = {name: value for name, value in vars(reading).items() if value is not None}
+    if model is not None:
+        missing, not_missing = reading.missing or [], reading.not_missing or []
+        remembered = [word for word in model.columns.missing if word not in not_missing]
+        given["missing"] = [*remembered, *missing]
+        given["not_missing"] = [*model.columns.not_missing, *not_missing]
     return tables.read_table(file, tables.ReadOptions(**given))
 
 
@@ -52,7 +57,8 @@ def for_fitting(table: Table, estimator: Any, wanted: Columns) -> tuple[Rows, Co
         _targets(table, y, estimator, None),
         _groups(labels.codes, pd.Index(keys, tupleize_cols=False)),
     )
-    return rows, Columns(inputs.names, y, by, list(inputs.kinds))
+    words = table.options.missing, table.options.not_missing
+    return rows, Columns(inputs.names, y, by, list(inputs.kinds), *words)
 
 
 def for_model(table: Table, model: Model, allow_unseen: bool) -> tuple[Rows, np.ndarray]:

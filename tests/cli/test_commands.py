@@ -260,3 +260,19 @@ def test_a_workbooks_other_sheets_are_safe(cli):
 def test_a_label_cannot_send_commands_to_the_terminal(cli):
     write(ROWS[:21].assign(site=["[bold]\x1b[2J"] + ["north"] * 20))
     assert r"could not fit [bold]\x1b[2J:" in cli("fit rvr table.csv --x x --y y --by site").err
+
+
+def test_a_model_remembers_its_words_for_a_gap(cli):
+    write(READINGS.fillna(-999))
+    assert "--missing '-999.0'" in cli("fit ppca table.csv", 1).err
+    cli("fit ppca table.csv --missing -999 --out model.npz")
+    filled = cli("impute model.npz table.csv")
+    assert "filled 5 gaps" in filled.err
+    np.testing.assert_array_equal(filled.table, load("model.npz").impute(READINGS))
+    assert "filled 0 gaps" in cli("impute model.npz table.csv --not-missing -999").err
+
+
+def test_a_model_saved_with_only_its_columns_opens(cli):
+    columns = {"x": list("abcd"), "y": [], "by": [], "x_kinds": ["number"] * 4}
+    save(load(SENSORS), "model.npz", metadata={"command_line": columns})
+    assert cli("impute model.npz table.csv") == cli("impute sensors.npz table.csv")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from .cells import CellError, as_text, is_number, matches, observed, present
 from .numerals import NUMBER_LIKE, TOO_LARGE, parse_numbers
 from .options import TableError
+from .suspects import ends_in_totals, first_code
 from .table import Table, listed
 from .times import TimeKind, looks_temporal, parse_times, typed_seconds
 
@@ -43,9 +45,26 @@ def numbers(
                 f"column {name!r} holds {kind} values, but the model was fitted on "
                 f"{expect[index]} values"
             )
+        if kind == "number" and first_code(column) is not None:
+            refuse_codes(table, table.position(name))
         values[:, index] = column
         kinds.append(kind)
+    if table.options.footer_rows is None and ends_in_totals(values):
+        raise TableError(
+            f"row {table.row_numbers[-1]} holds the sums of the rows above; pass --footer-rows 1 "
+            "to drop it, or --footer-rows 0 to keep it as data"
+        )
     return Numbers(values, names, kinds)
+
+
+def refuse_codes(table: Table, position: int) -> None:
+    """Raise for a likely code for a gap, unless the user has said which it is."""
+    settled = replace(table.options, missing=[*table.options.missing, *table.options.not_missing])
+    index = first_code(parse_column(replace(table, options=settled), position).values)
+    if index is not None:
+        code = table.text(position)[index].as_py()
+        advice = f"pass --missing {code!r} if it marks a gap, or else --not-missing {code!r}"
+        raise table.error(index, position, f"{code} is far outside the other values; {advice}")
 
 
 def numeric_columns(table: Table, exclude: Sequence[str] = ()) -> list[str]:
@@ -104,7 +123,8 @@ def parse_column(table: Table, position: int) -> Parsed:
         else:
             values, decimal = parse_numbers(text, table)
     except CellError as fault:
-        raise table.error(fault.index, position, fault.problem) from None
+        footer = "; --footer-rows 1 drops this last row" if fault.index == len(table) - 1 else ""
+        raise table.error(fault.index, position, fault.problem + footer) from None
     for word in options.missing:
         with suppress(ValueError):  # --missing -999 also covers -999.0
             code = float(word.replace(",", ".") if decimal == "," else word)

@@ -18,8 +18,10 @@ class ReadOptions:
     day_first: bool | None = None  # False is --month-first
     date_format: str | None = None
     missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
     encoding: str = "utf-8"
     header_row: int | None = None  # counted from 1; 0 when there is no header
+    footer_rows: int | None = None  # 0 says that the last row is data, whatever it looks like
     sheet: str | None = None
 
     def __post_init__(self) -> None:
@@ -38,6 +40,8 @@ class ReadOptions:
             raise TableError("--date-format must be ISO8601, or have codes as in '%d %b %y'")
         if self.header_row is not None and self.header_row < 0:
             raise TableError("--header-row counts from 1, and 0 means no header")
+        if (self.footer_rows or 0) < 0:
+            raise TableError("--footer-rows must not be negative")
 
     @property
     def stated_decimal(self) -> str | None:

@@ -33,6 +33,9 @@ def to_utf8(data: bytes, encoding: str) -> bytes:
 
 def read_text(data: bytes, options: ReadOptions) -> Table:
     """`data` is UTF-8."""
+    for _ in range(options.footer_rows or 0):  # cut as lines, since a note need not have cells
+        data = data.rstrip(f"\r\n {SEPARATORS}{options.separator or ''}".encode())
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
     stream = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
     separator = options.separator or find_separator(lines[max((options.header_row or 0) - 1, 0) :])
@@ -74,9 +77,8 @@ def read_text(data: bytes, options: ReadOptions) -> Table:
         cause = f"has {row.actual_columns} cells where the header has {len(header)}"
         if row.text.startswith("#"):
             cause = "looks like a comment, which only the rows above the header may be"
-        raise TableError(
-            f"row {header_row + row.number} {cause}; correct it, or set --separator or --header-row"
-        ) from None
+        advice = "correct it, or set --separator, --header-row or --footer-rows"
+        raise TableError(f"row {header_row + row.number} {cause}; {advice}") from None
     numbers = header_row + 1 + np.delete(np.arange(len(cells) + len(blank)), blank)
     table = Table(header, cells.columns, numbers, options, header_row, separator)
     # An open quote in the last column swallows the rest of the file without making a row ragged.

@@ -38,7 +38,7 @@ def read_xlsx(data: bytes, options: ReadOptions) -> Table:
         number
         for number, row in enumerate(rows[header_row:], header_row + 1)
         if any(str(cell).strip() for cell in row)
-    ]
+    ][: -options.footer_rows if options.footer_rows else None]
     columns, mixed = [], {}
     for position, written in enumerate(zip(*(rows[n - 1] for n in numbers), strict=True)):
         cells: list[object] = [None if cell == "" else cell for cell in written]

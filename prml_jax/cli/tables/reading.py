@@ -44,6 +44,7 @@ def read_parquet(data: bytes, options: ReadOptions) -> Table:
     except (pa.ArrowException, OSError) as error:
         cause = str(error).splitlines()[0]
         raise TableError(f"the file is not readable Parquet: {cause}") from None
+    cells = cells[: -options.footer_rows if options.footer_rows else None]
     columns = [period_starts(*pair) for pair in zip(cells.schema, cells.columns, strict=True)]
     return Table(cells.column_names, columns, np.arange(1, len(cells) + 1), options)
 
