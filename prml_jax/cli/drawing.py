@@ -115,7 +115,7 @@ def _target(table: tables.Table, model: Model, name: str | None) -> int:
 
 def _with_times(rows: Rows, kind: str) -> Rows:
     """A lone column of seconds as dates or times again, so that its axis reads as such."""
-    if kind == "number" or rows.X.shape[1] > 1:
+    if kind in ("number", "boolean") or rows.X.shape[1] > 1:
         return rows
     convert: Any = pd.to_timedelta if kind == "time" else pd.to_datetime
     return rows._replace(X=convert(rows.X.iloc[:, 0], unit="s").to_frame())

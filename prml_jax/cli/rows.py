@@ -11,7 +11,7 @@ from prml_jax.cli.flags import Reading
 from prml_jax.cli.matching import positions
 from prml_jax.cli.messages import counted, label_text, say, some_labels
 from prml_jax.cli.model import Columns, Model
-from prml_jax.cli.tables import Table
+from prml_jax.cli.tables import Table, listed
 
 
 class Rows(NamedTuple):
@@ -49,7 +49,9 @@ def for_fitting(table: Table, estimator: Any, wanted: Columns) -> tuple[Rows, Co
     """Every row, and the columns under the table's own spelling."""
     y, by = table.resolve(wanted.y), table.resolve(wanted.by)
     x = wanted.x or tables.numeric_columns(table, exclude=y + by)
-    table.resolve(x + y + by)  # refuses a column in two roles
+    used = set(table.resolve(x + y + by))  # refuses a column in two roles
+    if not wanted.x and (rest := [name for name in table.names if name not in used]):
+        say(f"left out {listed(rest)}: without --columns, only columns of numbers are used")
     inputs, labels = tables.numbers(table, x), tables.labels(table, by)
     keys = [key if len(key) > 1 else "".join(key) for key in labels.keys]
     rows = Rows(

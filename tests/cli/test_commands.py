@@ -111,6 +111,10 @@ def test_a_model_from_python_finds_its_columns_by_name(cli):
     [
         (pd.RangeIndex(6), ["2", "02", "2.0"]),
         (pd.date_range("2024-01-01", periods=6), ["2024-01-03", "2024-01-03T00:00"]),
+        (
+            pd.Index([f"2024-04-03T0{hour}:00:00.000000+0200" for hour in range(6)]),
+            ["2024-04-03T02:00:00.000000+0200", "2024-04-03 02:00:00+02:00"],
+        ),
         (pd.Index([("a", n % 2 == 0, n) for n in range(6)], tupleize_cols=False), ["a,TRUE,2"]),
     ],
 )
@@ -276,3 +280,9 @@ def test_a_model_saved_with_only_its_columns_opens(cli):
     columns = {"x": list("abcd"), "y": [], "by": [], "x_kinds": ["number"] * 4}
     save(load(SENSORS), "model.npz", metadata={"command_line": columns})
     assert cli("impute model.npz table.csv") == cli("impute sensors.npz table.csv")
+
+
+def test_columns_left_out_by_default_are_named(cli):
+    write(READINGS.assign(site="north", open=True))
+    assert "left out 'site', 'open'" in cli("fit ppca table.csv").err
+    assert "left out" not in cli("fit ppca table.csv --columns a,b,c,d").err

@@ -4,7 +4,7 @@ from .columns import Kind, Numbers, numbers, numeric_columns
 from .groups import Labels, labels
 from .options import ReadOptions, TableError
 from .reading import read_table
-from .table import Table
+from .table import Table, listed
 from .writing import check_output, write_table
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "TableError",
     "check_output",
     "labels",
+    "listed",
     "numbers",
     "numeric_columns",
     "read_table",

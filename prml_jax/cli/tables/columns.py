@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import CellError, as_text, is_number, matches, observed, present
+from .cells import CellError, as_text, is_number, matches, observed, present, spread
 from .numerals import NUMBER_LIKE, TOO_LARGE, parse_numbers
 from .options import TableError
 from .suspects import ends_in_totals, first_code
 from .table import Table, listed
 from .times import TimeKind, looks_temporal, parse_times, typed_seconds
 
-Kind = Literal["number"] | TimeKind
+Kind = Literal["number", "boolean"] | TimeKind
+BOOLEANS = pa.array(["false", "true", "no", "yes"])
 
 
 class Numbers(NamedTuple):
@@ -69,12 +70,12 @@ def refuse_codes(table: Table, position: int) -> None:
 
 def numeric_columns(table: Table, exclude: Sequence[str] = ()) -> list[str]:
     """Columns that are mostly numbers. `numbers` then refuses whatever else they contain."""
-    excluded = {table.position(name) for name in exclude}
+    excluded = {table.position(name) for name in [*exclude, *table.index]}
     chosen = []
     for position, name in enumerate(table.names):
         if position in excluded or not mostly_numbers(table, position):
             continue
-        if name != table.header[position].strip() or name.startswith("__index_level_"):
+        if name != table.header[position].strip():
             where = f"row {table.header_row}, " if table.header_row else ""
             raise TableError(
                 f"{where}column {name!r}: it holds numbers but has no name of its own; "
@@ -113,6 +114,8 @@ def parse_column(table: Table, position: int) -> Parsed:
             text = table.text(position)
             if looks_temporal(text, options):
                 return Parsed(*parse_times(text, options))
+            if is_boolean(spread(text)) and is_boolean(text) and text.null_count < len(text):
+                return Parsed(pc.index_in(pc.ascii_lower(text), BOOLEANS).to_numpy() % 2, "boolean")
         if typed:
             values, decimal = typed_numbers(column, options.missing), None
         elif cells := table.mixed.get(position):  # a cell stored as a number is never ambiguous
@@ -130,6 +133,10 @@ def parse_column(table: Table, position: int) -> Parsed:
             code = float(word.replace(",", ".") if decimal == "," else word)
             values = np.where(values == code, np.nan, values)
     return Parsed(values, "number", decimal)
+
+
+def is_boolean(text: pa.ChunkedArray) -> bool:
+    return pc.all(pc.is_in(pc.ascii_lower(text.drop_null()), BOOLEANS), min_count=0).as_py()
 
 
 def typed_numbers(column: pa.ChunkedArray, missing: Sequence[str]) -> np.ndarray:

@@ -10,6 +10,16 @@ import pyarrow.compute as pc
 from .cells import RECALCULATE, UNCALCULATED, as_text
 from .table import Table
 
+DATE, CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d"
+# Applied in turn, these bring each program's timestamps to the form 2024-04-03 02:00:00+02:00.
+TIMESTAMP_SPELLINGS = {
+    rf"^({DATE})T({CLOCK})": r"\1 \2",
+    rf"^({DATE} {CLOCK})(?:\.0+|(\.\d*[1-9])0+)($|[ Z+-])": r"\1\2\3",
+    rf"^({DATE} {CLOCK}[.\d]*)(Z| UTC)$": r"\1+00:00",
+    rf"^({DATE} {CLOCK}[.\d]*) ?([+-]\d\d):?(\d\d)$": r"\1\2:\3",
+    rf"^({DATE}) 00:00:00$": r"\1",
+}
+
 
 class Labels(NamedTuple):
     codes: np.ndarray  # (rows,) positions in `keys`
@@ -42,10 +52,11 @@ def column_labels(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     words = pc.utf8_normalize(pc.utf8_trim_whitespace(written), "NFC")
     if pa.types.is_decimal(column.type):
         words = pc.replace_substring_regex(words, r"\.0+$", "")
-    # Formats disagree on how to spell a truth value, and on whether a day is its midnight.
+    # Formats disagree on how to spell a truth value.
     truths = pc.match_substring_regex(words, "^(True|TRUE|False|FALSE)$")
     words = pc.if_else(truths, pc.ascii_lower(words), words)
-    words = pc.replace_substring_regex(words, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
+    for spelling, usual in TIMESTAMP_SPELLINGS.items():
+        words = pc.replace_substring_regex(words, spelling, usual)
     merged, words = factorize(words)
     return merged[codes], words.to_pylist()
 

@@ -12,8 +12,11 @@ from .table import Table
 OTHER = {".": ",", ",": "."}
 SPACERS = " '’\u00a0\u202f\u2009"  # group digits, and are never a decimal mark
 EITHER_WAY = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"
-# Wide enough for 12%, $5 and 3.5 kg, whose columns must be refused rather than passed over.
-NUMBER_LIKE = rf"^[^\pL\d]{{0,3}}\d[\d.,{SPACERS}]*([eE][-+]?\d+)?[^\d]{{0,5}}$"
+# Wide enough for 12%, $5, 3.5 kg and CHF 3.03, whose columns must be refused, not passed over.
+NUMBER_LIKE = (
+    rf"^[^\pL\d]{{0,3}}\d[\d.,{SPACERS}]*([eE][-+]?\d+)?[^\d]{{0,5}}$"
+    rf"|^-?([A-Z]{{3}}|\pL{{1,2}}[.$]|kr)\pZ?-?\d[\d.,{SPACERS}]*[.,]\d\d$"
+)
 NOT_FINITE = r"(?i)^[-+−]?(inf|infinity|∞)$"
 TOO_LARGE = "is infinite; correct it, or pass it to --missing"
 

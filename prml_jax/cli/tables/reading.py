@@ -1,15 +1,12 @@
 """From a file or a pipe to a table."""
 
-import json
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from .numerals import file_decimal
 from .options import ReadOptions, TableError
+from .parquet import read_parquet
 from .read_text import read_text, to_utf8
 from .read_xlsx import read_xlsx
 from .table import Table
@@ -34,33 +31,3 @@ def read_table(source: str | Path, options: ReadOptions | None = None) -> Table:
     if not len(table):
         raise TableError("the table has no rows below its header")
     return replace(table, decimal=file_decimal(table))
-
-
-def read_parquet(data: bytes, options: ReadOptions) -> Table:
-    import pyarrow.parquet
-
-    try:
-        cells = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
-    except (pa.ArrowException, OSError) as error:
-        cause = str(error).splitlines()[0]
-        raise TableError(f"the file is not readable Parquet: {cause}") from None
-    cells = cells[: -options.footer_rows if options.footer_rows else None]
-    columns = [period_starts(*pair) for pair in zip(cells.schema, cells.columns, strict=True)]
-    return Table(cells.column_names, columns, np.arange(1, len(cells) + 1), options)
-
-
-def period_starts(field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """pandas stores a period as a count of periods, which would pass for a number."""
-    metadata = field.metadata or {}
-    if getattr(field.type, "extension_name", None) == "pandas.period":
-        frequency, counts = field.type.freq, column.cast(pa.int64())
-    elif metadata.get(b"ARROW:extension:name") == b"pandas.period":
-        frequency, counts = json.loads(metadata[b"ARROW:extension:metadata"])["freq"], column
-    else:
-        return column
-    import pandas as pd
-
-    periods = pd.PeriodIndex.from_ordinals(
-        counts.fill_null(pd.NaT.value).to_numpy(), freq=frequency
-    )
-    return pa.chunked_array([pa.array(periods.to_timestamp())])

@@ -39,7 +39,7 @@ def filled_column(
     if not gaps.any():
         return column
     if kind != "number":
-        problem = "a missing date or time cannot be filled; leave the column out of --columns"
+        problem = f"a missing {kind} value cannot be filled; leave the column out of --columns"
         raise table.error(gaps.argmax(), position, problem)
     if decimal is None:
         floats = new_column(table, np.where(gaps, estimates, values))

@@ -27,6 +27,7 @@ class Table:
     decimal: str | None = None  # None when the file as a whole does not show it
     # A sheet's column can mix types. It is then text in `columns`, with its own cells here.
     mixed: dict[int, list[object]] = field(default_factory=dict)
+    index: Sequence[str] = ()  # the columns that are a pandas index
 
     def __len__(self) -> int:
         return len(self.row_numbers)

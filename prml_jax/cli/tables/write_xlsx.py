@@ -1,37 +1,37 @@
 """Writing a workbook of one sheet, in which no cell is a formula."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from openpyxl import Workbook
 from openpyxl.cell import Cell, WriteOnlyCell
 
-from .cells import as_text, is_number, matches
 from .options import TableError
-from .table import Table
 
 LONGEST_TEXT = 32_767
-CONTROL_CHARACTER = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
+# xlsx spells a character that XML cannot hold as _xHHHH_, and so too a _ that looks like its start.
+NEEDS_ESCAPE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})|^[ \t\n](?=\s*\Z)"
+)
 
 
 def write_xlsx(
     stream: BinaryIO,
-    table: Table,
     header: Sequence[str],
     columns: Sequence[pa.ChunkedArray],
     mixed: Mapping[int, list[object]],
 ) -> None:
-    if matches(pa.array(header), CONTROL_CHARACTER).any():
-        raise TableError("xlsx cannot hold the control character in the header; use .csv")
-    contents = [
-        mixed.get(position) or python_cells(table, position, column)
-        for position, column in enumerate(columns)
-    ]
+    contents = [mixed.get(at) or column.to_pylist() for at, column in enumerate(columns)]
+    for name, cells in zip(header, contents, strict=True):
+        for index, cell in enumerate([name, *cells]):
+            if not isinstance(cell, float | int) and len(escaped(str(cell))) > LONGEST_TEXT:
+                problem = f"xlsx holds {LONGEST_TEXT:,} characters a cell; use .csv or .parquet"
+                raise TableError(f"row {index + 1} of the output, column {name[:60]!r}: {problem}")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
 
@@ -46,7 +46,7 @@ def write_xlsx(
         if isinstance(value, float) and math.isfinite(value):
             # openpyxl keeps 16 digits, and a float can need 17.
             return value if float(f"{value:.16g}") == value else literal(repr(value), "n")
-        return value if fits(value) else literal(str(value), "s")
+        return value if fits(value) else literal(escaped(str(value)), "s")
 
     sheet.append(list(map(stored, header)))
     for row in zip(*contents, strict=True):
@@ -63,11 +63,5 @@ def fits(value: object) -> bool:
     return isinstance(value, time | timedelta)
 
 
-def python_cells(table: Table, position: int, column: pa.ChunkedArray) -> list[object]:
-    if not is_number(column.type):
-        text = as_text(column)
-        too_long = pc.utf8_length(text).fill_null(0).to_numpy() > LONGEST_TEXT
-        if (faulty := too_long | matches(text, CONTROL_CHARACTER)).any():
-            problem = f"xlsx holds no control characters and at most {LONGEST_TEXT:,} others"
-            raise table.error(faulty.argmax(), position, f"{problem}; use .csv or .parquet")
-    return column.to_pylist()
+def escaped(text: str) -> str:
+    return NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from prml_jax.atomic import replacing
 
 from .options import TableError
+from .parquet import write_parquet
 from .results import filled_column, free_names, new_column, typed_if_lossless
 from .table import Table
 from .write_text import write_text
@@ -70,15 +70,13 @@ def write_table(
 
     with destination(Path(out) if out and suffix else None) as stream:
         if suffix == ".parquet":
-            import pyarrow.parquet
-
             names = header if len(set(header)) == len(header) else table.names + added
-            pyarrow.parquet.write_table(pa.table(columns, names=names), stream)
+            write_parquet(stream, names, columns, table.index)
         elif suffix == ".xlsx":
             from .write_xlsx import write_xlsx  # openpyxl is slow to import
 
             mixed = {at: cells for at, cells in table.mixed.items() if at in untouched}
-            write_xlsx(stream, table, header, columns, mixed)
+            write_xlsx(stream, header, columns, mixed)
         else:
             write_text(stream, header, columns, output_separator(table, suffix), decimal)
     return added

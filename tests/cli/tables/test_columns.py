@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -91,6 +92,7 @@ def test_times_become_seconds(cells, options, expected, kind, column):
         (["1.5", "2,5", "3.5"], {}, "--decimal"),
         (["1", "12,34"], {"thousands": ","}, "--decimal"),
         (["1", "offline", "2"], {}, "--missing"),
+        (["1", "no", "2"], {}, "--missing"),
         (["1", "-inf"], {}, "infinite.*--missing"),
         (["1", "1e999"], {}, "infinite"),
         (["01/01/2024", "03/04/2024"], {}, "--day-first or --month-first"),
@@ -106,6 +108,13 @@ def test_times_become_seconds(cells, options, expected, kind, column):
 def test_a_doubtful_cell_is_named_with_its_remedy(cells, options, advice, column):
     with pytest.raises(TableError, match=f"^row 3, column 'v': '{cells[1]}' .*{advice}"):
         column(cells, **options)
+
+
+@pytest.mark.parametrize("cells", [["TRUE", "", "False"], ["yes", "NA", "No"]])
+def test_truth_values_are_one_and_zero(cells, column):
+    values, kind = column(cells)
+    assert_array_equal(values, [1, nan, 0])
+    assert kind == "boolean"
 
 
 def test_other_columns_show_the_decimal_mark(read):
@@ -144,12 +153,15 @@ def test_default_columns_leave_out_groups_text_dates_and_empty_columns(read):
     assert numeric_columns(table, exclude=["ID"]) == ["x"]
 
 
-@pytest.mark.parametrize(("cell", "rows"), [("broken", 1), ("offline", 30), ("12%", 40)])
+@pytest.mark.parametrize(
+    ("cell", "rows"),
+    [("broken", 1), ("offline", 30), ("12%", 40), ("CHF 3.03", 40), ("R$ 3.03", 40)],
+)
 def test_a_damaged_numeric_column_is_not_passed_over(cell, rows, weather, read):
     for row in weather[1 : rows + 1]:
         row[4] = cell
     table = read(weather)
-    with pytest.raises(TableError, match=f"row 2, column 'temp': '{cell}' is not a number"):
+    with pytest.raises(TableError, match=re.escape(f"row 2, column 'temp': '{cell}' is not a")):
         numbers(table, numeric_columns(table))
 
 

@@ -94,6 +94,17 @@ def test_labels_agree_across_formats(read):
         ]
 
 
+@pytest.mark.parametrize(
+    ("zone", "clock"),
+    [("Europe/Zurich", "02:00:00+02:00"), ("UTC", "02:00:00.25+00:00"), (None, "02:00:00")],
+)
+def test_a_timestamp_is_one_label_from_any_program(zone, clock, read):
+    label = f"2024-04-03 {clock}"
+    frame = pd.DataFrame({"t": pd.DatetimeIndex([label], tz=zone), "v": 1})
+    for content in (frame.to_parquet(), frame.to_csv(), pl.from_pandas(frame).write_csv()):
+        assert labels(read(content), ["t"]).keys == [(label,)]
+
+
 def test_truth_values_and_decimals_label_alike(read):
     for content in ("a,b\nTRUE,7\n", parquet(a=[True], b=[Decimal("7.00")])):
         assert labels(read(content), ["a", "b"]).keys == [("true", "7")]

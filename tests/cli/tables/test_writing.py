@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,7 @@ from prml_jax.cli.tables import (
     check_output,
     labels,
     numbers,
+    numeric_columns,
     read_table,
     write_table,
     write_text,
@@ -107,8 +109,8 @@ def test_a_sheet_keeps_the_type_of_each_cell(tmp_path):
 
 def test_a_failure_leaves_the_old_file_and_nothing_else(read, tmp_path):
     (out := tmp_path / "out.xlsx").write_text("precious")
-    with pytest.raises(TableError, match=r"row 2, column 'a'.*control"):
-        write_table(read("a,b\nx\x07,1\n"), out)
+    with pytest.raises(TableError, match=r"row 2 .*column 'a'.*32,767"):
+        write_table(read(f"a,b\n{'x' * 32_768},1\n"), out)
     assert out.read_text() == "precious"
     assert {path.name for path in tmp_path.iterdir()} == {"input", "out.xlsx"}
 
@@ -122,3 +124,30 @@ def test_an_impossible_output_is_refused_before_any_work(read, tmp_path):
         check_output(table, "out.json")
     with pytest.raises(TableError, match="no folder"):
         check_output(table, tmp_path / "absent" / "out.csv")
+
+
+def test_xlsx_keeps_every_character(tmp_path):
+    texts = ["a_x0041_b", "_x0041_x0042_", "_x0041\x07", "a\uffffb", "a\r\nb", " ", " a "]
+    pq.write_table(pa.table({texts[0]: texts, "n": range(7)}), tmp_path / "in.parquet")
+    write_table(read_table(tmp_path / "in.parquet"), out := tmp_path / "out.xlsx")
+    table = read_table(out)
+    assert (table.header[0], table.columns[0].to_pylist()) == (texts[0], texts)
+    assert openpyxl.load_workbook(out).active.max_row == 8  # its parser is strict about XML
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(10, 14, 2, name="step"),
+        pd.RangeIndex(2),
+        pd.Index([5, 3]),
+        pd.MultiIndex.from_product([["a"], pd.date_range("2024", periods=2, tz="CET")]),
+    ],
+    ids=["named range", "default", "unnamed", "two levels"],
+)
+def test_parquet_keeps_the_index_of_a_data_frame(index, read, tmp_path):
+    table = read(pd.DataFrame({"v": pd.array([1, None], "Int64")}, index).to_parquet())
+    assert numeric_columns(table) == ["v"]
+    write_table(table, tmp_path / "out.parquet", fill={"v": np.array([0, 2.5])})
+    expected = pd.DataFrame({"v": [1, 2.5]}, index)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected)
