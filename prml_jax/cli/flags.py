@@ -38,7 +38,9 @@ Targets = Annotated[list[str], _names("--y", help="The column to predict.")]
 class Reading:
     """The fields of `tables.ReadOptions`, which is too slow to import for `--help`."""
 
-    separator: Annotated[str | None, Option(help="One character, or tab.")] = None
+    separator: Annotated[
+        str | None, Option(help="One character, tab, or spaces for runs of them.")
+    ] = None
     decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
     thousands: Annotated[str | None, Option(help="The thousands mark: . or ,")] = None
     day_first: Annotated[

@@ -12,7 +12,8 @@ def printable(line: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(" ".join(text.split())), file=sys.stderr)
+    if sys.stderr is not None:  # or `print` would use standard output, where the table goes
+        print(printable(" ".join(text.split())), file=sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """Running a command: each error and each warning is one line, and never a traceback."""
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -25,6 +26,9 @@ def main() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command in this process, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # its encoding may lack a letter of some name
+            stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.filterwarnings("always", cache.UNREADABLE)

@@ -27,7 +27,9 @@ def info(path: Path, groups: bool, out: str | None) -> None:
         describe(model, sys.stdout)
 
 
-def describe(model: Model, stream: TextIO) -> None:
+def describe(model: Model, stream: TextIO | None) -> None:
+    if stream is None:  # as under pythonw
+        return
     console = Console(file=stream, markup=False, highlight=False, emoji=False)
     figures = _figures(model)[model.fits._usable]
     for line in _headlines(model, figures):

@@ -286,3 +286,24 @@ def test_columns_left_out_by_default_are_named(cli):
     write(READINGS.assign(site="north", open=True))
     assert "left out 'site', 'open'" in cli("fit ppca table.csv").err
     assert "left out" not in cli("fit ppca table.csv --columns a,b,c,d").err
+
+
+def test_a_name_outside_the_terminals_encoding_is_escaped(cli, monkeypatch):
+    write(READINGS.rename(columns={"a": "Δt"}))
+    cli("fit ppca table.csv --out model.npz")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "cp1252"))
+    cli("info model.npz")
+    assert rb"columns: \u0394t, b" in shown.getvalue()
+
+
+def test_commands_without_standard_streams(cli, monkeypatch):
+    expected = cli("impute sensors.npz table.csv").out
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", None)
+        assert cli("impute sensors.npz table.csv").out == expected
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "no standard input" in cli("impute sensors.npz -", 1).err
+    monkeypatch.setattr(sys, "stdout", None)
+    assert "pass --out" in cli("impute sensors.npz table.csv", 1).err
+    cli("impute sensors.npz table.csv --out filled.csv")
+    assert Path("filled.csv").read_text() == expected

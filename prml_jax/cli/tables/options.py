@@ -12,7 +12,7 @@ class TableError(ValueError):
 class ReadOptions:
     """Each field is the flag of the same name. None leaves the choice to the file's contents."""
 
-    separator: str | None = None  # one character, or "tab"
+    separator: str | None = None  # one character, "tab" or "spaces"
     decimal: str | None = None
     thousands: str | None = None
     day_first: bool | None = None  # False is --month-first
@@ -27,9 +27,9 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):
             object.__setattr__(self, "separator", "\t")
-        mark = self.separator
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
-            raise TableError(f"--separator must be one character such as ';', or tab, not {mark!r}")
+        mark = "," if self.separator in (None, "spaces") else str(self.separator)
+        if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
+            raise TableError(f"--separator must be one character, tab or spaces, not {mark!r}")
         if self.decimal not in (None, ".", ","):
             raise TableError(f"--decimal must be '.' or ',', not {self.decimal!r}")
         if self.thousands not in (None, ".", ",", " ", "'"):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +16,11 @@ from .options import ReadOptions, TableError
 from .table import Table
 
 SEPARATORS = "\t;|,"  # ties go to the earlier, because commas also occur inside numbers
+# A cell between runs of spaces. NumPy's "# " stays with the first name, so that the widths agree.
+ALIGNED_CELL = re.compile(rb'^#\s+\S+|"[^"]*"\S*|\S+')
+TIMESTAMP = re.compile(
+    r"\s*(\S+ )?\d\d?:\d\d[\d:.]*\S*( ([AP]M|UTC|[-+][\d:]+))?\s*", re.IGNORECASE
+)
 
 
 def to_utf8(data: bytes, encoding: str) -> bytes:
@@ -31,14 +37,21 @@ def to_utf8(data: bytes, encoding: str) -> bytes:
     return text.removeprefix("\ufeff").encode()
 
 
+def without_footer(data: bytes, rows: int) -> bytes:
+    """Cut as lines, because a note below a table need not have its cells."""
+    for _ in range(rows):
+        data = data.rstrip(f"\r\n {SEPARATORS}".encode())
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+    return data
+
+
 def read_text(data: bytes, options: ReadOptions) -> Table:
     """`data` is UTF-8."""
-    for _ in range(options.footer_rows or 0):  # cut as lines, since a note need not have cells
-        data = data.rstrip(f"\r\n {SEPARATORS}{options.separator or ''}".encode())
-        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
     stream = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
     separator = options.separator or find_separator(lines[max((options.header_row or 0) - 1, 0) :])
+    if separator == "spaces":
+        return read_text(with_tabs(data), replace(options, separator="\t"))
     header_row, header = find_header(split(lines, separator), options.header_row)
     reader = csv.reader(lines, delimiter=separator)
     list(islice(reader, header_row))
@@ -115,7 +128,16 @@ def find_separator(lines: list[str]) -> str:
         return count if width > 1 else 0
 
     best = max(SEPARATORS, key=agreement)
-    return best if agreement(best) else ","
+    if agreement(best):
+        return best
+    # Spaces separate columns unless they lie inside the one value of each row, as in 1 234,5.
+    rows = [line for line in lines if line.strip() and not line.startswith("#")]
+    single = rows and (len(rows[0].split()) == 1 or TIMESTAMP.fullmatch(rows[-1]))
+    return "spaces" if not single and usual_width([row.split() for row in rows])[0] > 1 else ","
+
+
+def with_tabs(aligned: bytes) -> bytes:
+    return b"".join(b"\t".join(ALIGNED_CELL.findall(line)) + b"\n" for line in aligned.splitlines())
 
 
 def without_empty_rows(table: Table) -> Table:

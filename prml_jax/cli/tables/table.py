@@ -81,7 +81,8 @@ class Table:
 
 
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+    """Without case, extra spaces, or the "# " with which NumPy starts a header."""
+    return unicodedata.normalize("NFC", " ".join(name.split()).removeprefix("# ")).casefold()
 
 
 def listed(names: Sequence[str], most: int = 40) -> str:

@@ -94,6 +94,8 @@ def output_separator(table: Table, suffix: str) -> str:
 def destination(path: Path | None) -> Iterator[BinaryIO]:
     """Standard output, or a stream that replaces the file only once it is complete."""
     if path is None:
+        if sys.stdout is None:
+            raise TableError("there is no standard output; pass --out")
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return

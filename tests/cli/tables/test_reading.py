@@ -299,3 +299,29 @@ def test_a_number_in_a_sheet_is_not_ambiguous_beside_text(read):
     assert_array_equal(numbers(table, ["a"]).values[:, 0], [957, 1.007, np.nan])
     with pytest.raises(TableError, match="row 3, column 'b'"):
         numbers(table, ["b"])
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("   x      y\n 1.5    -20\n\n10.0    300  \n", {}),
+        ("# run 4\n# x y\n1.5e+00 -2.0e+01\n1.0e+01 3.0e+02\n", {}),
+        ('A title\nsite   x   y\n"New York" 1.5 -20\nOslo   10  300', {}),
+        ("x   y\n1,5 \t -20\n10,0   300\n", {"separator": "spaces"}),
+    ],
+)
+def test_columns_aligned_with_spaces(content, options, read):
+    assert numbers(read(content, **options), ["x", "y"]).values.tolist() == [[1.5, -20], [10, 300]]
+
+
+def test_a_gap_between_aligned_columns_is_refused(read):
+    with pytest.raises(TableError, match="row 3 has 2 cells where the header has 3"):
+        read("a  b  c\n1  2  3\n4     6\n7  8  9\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "value"),
+    [("load", "1 234", 1234), ("start time", "1970-01-01 1:00 AM", 3600), ("wind speed", "5", 5)],
+)
+def test_spaces_within_a_single_column_do_not_split_it(name, cell, value, read):
+    assert numbers(read(f"{name}\n{cell}\n{cell}\n"), [name]).values.tolist() == [[value]] * 2
