@@ -16,7 +16,6 @@ from prml_jax.cli.model import Model
 from prml_jax.cli.outputs import require_safe, write_groups
 from prml_jax.cli.rows import Rows
 from prml_jax.cli.tables import Table, check_output, write_table
-from prml_jax.estimators.parameters import SHARE, require
 
 
 @dataclasses.dataclass
@@ -79,14 +78,14 @@ def _by_column(names: list[str], answers: dict[str, np.ndarray]) -> dict[str, np
 
 
 def predict(task: Task, coverage: float) -> None:
-    require("--coverage", coverage, SHARE)
     fits, estimator = task.model.fits, task.model.fits.estimator
     task.model.require("predict", "predict")
-    targets = task.model.columns.y or range(1, estimator._schema.n_targets + 1)
+    named = task.model.columns.y
     (X, _, groups), chosen = task.rows_to_extend()
     if is_regressor(estimator):
         mean, std = fits.predict(X, groups, return_std=True)
         lower, upper = fits.predict_interval(X, groups, coverage=coverage)
+        targets = named or range(1, mean.size // len(X) + 1)
         names = [f"prediction_{name}" for name in targets] if len(targets) > 1 else ["prediction"]
         columns = _by_column(names, {"": mean, "_std": std, "_lower": lower, "_upper": upper})
     else:
@@ -99,7 +98,6 @@ def predict(task: Task, coverage: float) -> None:
 
 
 def impute(task: Task, errors: bool, coverage: float) -> None:
-    require("--coverage", coverage, SHARE)
     task.model.require("impute", "impute")
     (X, _, groups), chosen = task.rows_to_extend()
     fits, names = task.model.fits, task.table.resolve(task.model.columns.x)

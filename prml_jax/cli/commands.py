@@ -28,7 +28,16 @@ app = typer.Typer(
 )
 app.add_typer(fit_commands.app, name="fit")
 
-Coverage = Annotated[float, Option(help="The share of new values that an interval should hold.")]
+
+def _share(coverage: float) -> float:
+    if not 0 < coverage < 1:
+        raise ValueError(f"--coverage must be between 0 and 1, not {coverage:g}")
+    return coverage
+
+
+Coverage = Annotated[
+    float, Option(callback=_share, help="The share of new values that an interval should hold.")
+]
 
 
 @command(app, "predict curves.npz weather.csv", "predict curves.npz - --out predicted.xlsx")

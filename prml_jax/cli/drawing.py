@@ -79,7 +79,7 @@ def _picture(
     options: dict[str, Any] = {"coverage": coverage, "target": _target(table, model, target)}
     if kind == "groups":
         return plot.groups(model.fits, *rows, **options)
-    members = rows.groups.cat.codes.to_numpy() == model.fits._positions[label]
+    members = rows.groups.cat.codes.to_numpy() == model.fits.labels.tolist().index(label)
     if not members.any():
         raise ValueError(f"{file} has no row to draw in group {label_text(label)!r}")
     X, y, _ = rows.take(members)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import FitFailedWarning
 
+from prml_jax import Fits, fit_many
 from prml_jax.cli import rows as table_rows
 from prml_jax.cli.flags import Training, split
 from prml_jax.cli.messages import label_text, say
@@ -15,13 +16,9 @@ from prml_jax.cli.model import Columns, Model
 from prml_jax.cli.outputs import require_safe
 from prml_jax.cli.rows import Rows
 from prml_jax.cli.summary import describe
-from prml_jax.estimators.fits import Fits
-from prml_jax.estimators.parameters import require_all
-from prml_jax.many import fit_many
 
 
 def fit(estimator: Any, flags: Training, y: list[str] | None) -> None:
-    require_all(estimator, estimator._rules)
     require_safe(flags.out, flags.file, suffixes=(".npz",))
     wanted = Columns(split(flags.x), split(y), split(flags.by))
     rows, columns = table_rows.for_fitting(

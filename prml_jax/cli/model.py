@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import get_tags
 
-from prml_jax import storage
+from prml_jax import Fits, storage
 from prml_jax.cli.flags import Matching, split
-from prml_jax.estimators.fits import Fits
 
 METADATA_KEY = "command_line"
 
@@ -42,7 +42,8 @@ class Model:
             columns = Columns(**metadata[METADATA_KEY])
         else:
             by = [name for name in fits.labels.names if isinstance(name, str)]
-            names, zoned = fits.estimator._schema.names or [], fits.estimator._schema.zoned or {}
+            names = list(getattr(fits.estimator, "feature_names_in_", ()))
+            zoned = fits.estimator._schema.zoned or {}
             kinds = {True: "zoned datetime", False: "datetime", None: None}
             columns = Columns(names, [], by, [kinds[zoned.get(name)] for name in names] or None)
         return cls(fits, columns, fits is saved)
@@ -60,6 +61,11 @@ class Model:
         return is_regressor(self.fits.estimator) or is_classifier(self.fits.estimator)
 
     @property
+    def usable(self) -> np.ndarray:
+        """Whether each group could be fitted."""
+        return np.array([label not in self.fits.failed for label in self.fits.labels])
+
+    @property
     def label_width(self) -> int:
         """The number of columns in a group's label."""
         first = self.fits.labels[0]
@@ -72,9 +78,9 @@ class Model:
     def matched(self, flags: Matching, with_targets: bool) -> Self:
         """With the columns that `flags` name in place of the saved ones."""
         estimator = self.fits.estimator
-        if estimator._takes_kernel_matrices:
+        if get_tags(estimator).input_tags.pairwise:
             raise ValueError("a model with a precomputed kernel can be used only from Python")
-        wanted = {"x": estimator._schema.n_features, "by": self.label_width}
+        wanted = {"x": estimator.n_features_in_, "by": self.label_width}
         if with_targets:
             wanted["y"] = (
                 estimator._schema.n_targets if is_regressor(estimator) else int(self.supervised)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from prml_jax.cli.messages import label_parts
 from prml_jax.cli.model import Model
 from prml_jax.cli.tables import ReadOptions, Table, write_table
-from prml_jax.cli.tables.writing import FORMATS
+from prml_jax.cli.tables.writing import FORMATS, require_writable
 
 
 def require_safe(
@@ -20,17 +20,13 @@ def require_safe(
     """Refuse, before any work, an `--out` that cannot be written or that would destroy data."""
     if out is None or (out == "-" and suffixes == FORMATS):
         return
-    path = Path(out)
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"--out {out} must end in {' or '.join(suffixes)}")
-    if not path.parent.is_dir():
-        raise ValueError(f"cannot write {out}: there is no folder {path.parent}")
+    suffix = require_writable(path := Path(out), suffixes)
     if not path.exists():
         return
     for source in filter(None, sources):
         if os.path.samestat(path.stat(), os.stat(0 if source == "-" else source)):
             raise ValueError(f"--out {out} would replace the input; choose another name")
-    if path.suffix.lower() == ".xlsx" and _count_sheets(path) > 1:
+    if suffix == ".xlsx" and _count_sheets(path) > 1:
         raise ValueError(f"--out {out} would lose that workbook's sheets; choose another name")
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
+from sklearn.utils import get_tags
 
 from prml_jax.cli import tables
 from prml_jax.cli.flags import Reading
@@ -29,7 +30,7 @@ class Rows(NamedTuple):
     def complete(self, estimator: Any) -> np.ndarray:
         """Whether each row has all the values that the estimator needs."""
         gaps = np.zeros(len(self.X), bool)
-        for part in () if estimator._allows_gaps else (self.X, self.y):
+        for part in () if get_tags(estimator).input_tags.allow_nan else (self.X, self.y):
             if part is not None:
                 gaps |= np.asarray(pd.isna(part)).reshape(len(gaps), -1).any(1)
         return ~gaps
@@ -69,11 +70,11 @@ def for_model(table: Table, model: Model, allow_unseen: bool) -> tuple[Rows, np.
     values = tables.numbers(table, columns.x, columns.x_kinds).values
     places = _places(table, model, allow_unseen)
     rows = Rows(
-        pd.DataFrame(values, columns=estimator._schema.names, copy=False),
+        pd.DataFrame(values, columns=getattr(estimator, "feature_names_in_", None), copy=False),
         _targets(table, columns.y, estimator, getattr(estimator, "classes_", None)),
         _groups(places, fits.labels.to_flat_index()),
     )
-    failed = (places >= 0) & ~fits._usable[places]
+    failed = (places >= 0) & ~model.usable[places]
     if failed.any():
         labels = fits.labels[np.unique(places[failed])].tolist()
         say(

@@ -31,7 +31,7 @@ def describe(model: Model, stream: TextIO | None) -> None:
     if stream is None:  # as under pythonw
         return
     console = Console(file=stream, markup=False, highlight=False, emoji=False)
-    figures = _figures(model)[model.fits._usable]
+    figures = _figures(model)[model.usable]
     for line in _headlines(model, figures):
         console.print(printable(line), soft_wrap=True)
     numbers = figures.select_dtypes("number")
@@ -47,7 +47,7 @@ def describe(model: Model, stream: TextIO | None) -> None:
 
 def _figures(model: Model) -> pd.DataFrame:
     figures = model.fits.summary()
-    objective = model.fits.estimator._objective_name.rstrip("_")
+    objective = "log_evidence" if model.supervised else "log_likelihood"
     figures = figures.rename(columns={"size": "rows", "objective": objective})
     return figures if figures["rows"].any() else figures.drop(columns="rows")
 

@@ -15,9 +15,8 @@ from .options import TableError
 
 LONGEST_TEXT = 32_767
 # xlsx spells a character that XML cannot hold as _xHHHH_, and so too a _ that looks like its start.
-NEEDS_ESCAPE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})|^[ \t\n](?=\s*\Z)"
-)
+# Readers drop a cell of nothing but spaces, unless one of them is spelled so.
+NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})|^\s(?=\s*\Z)")
 
 
 def write_xlsx(

@@ -20,15 +20,20 @@ FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 XLSX_ROWS, XLSX_COLUMNS = 1_048_575, 16_384  # rows below the header
 
 
+def require_writable(path: Path, suffixes: Sequence[str]) -> str:
+    """The path's extension, which must be one of `suffixes`."""
+    if (suffix := path.suffix.lower()) not in suffixes:
+        raise TableError(f"--out {path} must end in {' or '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise TableError(f"cannot write {path}: there is no folder {path.parent}")
+    return suffix
+
+
 def check_output(table: Table, out: str | Path | None, new_columns: int = 0) -> str:
     """The extension, or "" for standard output. Call it before any slow work, to fail early."""
     if out is None or str(out) == "-":
         return ""
-    path = Path(out)
-    if (suffix := path.suffix.lower()) not in FORMATS:
-        raise TableError(f"--out {out} must end in one of {', '.join(FORMATS)}")
-    if not path.parent.is_dir():
-        raise TableError(f"cannot write {out}: there is no folder {path.parent}")
+    suffix = require_writable(Path(out), FORMATS)
     width = len(table.columns) + new_columns
     if suffix == ".xlsx" and (len(table) > XLSX_ROWS or width > XLSX_COLUMNS):
         raise TableError(

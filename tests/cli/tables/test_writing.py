@@ -141,7 +141,7 @@ def test_xlsx_keeps_every_character(tmp_path):
         pd.RangeIndex(10, 14, 2, name="step"),
         pd.RangeIndex(2),
         pd.Index([5, 3]),
-        pd.MultiIndex.from_product([["a"], pd.date_range("2024", periods=2, tz="CET")]),
+        pd.MultiIndex.from_product([["a"], pd.DatetimeIndex(["2024", "2026"], tz="CET")]),
     ],
     ids=["named range", "default", "unnamed", "two levels"],
 )
