@@ -51,7 +51,8 @@ def for_fitting(table: Table, estimator: Any, wanted: Columns) -> tuple[Rows, Co
     y, by = table.resolve(wanted.y), table.resolve(wanted.by)
     x = wanted.x or tables.numeric_columns(table, exclude=y + by)
     used = set(table.resolve(x + y + by))  # refuses a column in two roles
-    if not wanted.x and (rest := [name for name in table.names if name not in used]):
+    named = [name for name, cell in zip(table.names, table.header, strict=True) if cell.strip()]
+    if not wanted.x and (rest := [name for name in named if name not in used]):
         say(f"left out {listed(rest)}: without --columns, only columns of numbers are used")
     inputs, labels = tables.numbers(table, x), tables.labels(table, by)
     keys = [key if len(key) > 1 else "".join(key) for key in labels.keys]

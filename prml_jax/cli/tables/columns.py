@@ -126,8 +126,7 @@ def parse_column(table: Table, position: int) -> Parsed:
         else:
             values, decimal = parse_numbers(text, table)
     except CellError as fault:
-        footer = "; --footer-rows 1 drops this last row" if fault.index == len(table) - 1 else ""
-        raise table.error(fault.index, position, fault.problem + footer) from None
+        raise table.error(fault.index, position, fault.problem) from None
     for word in options.missing:
         with suppress(ValueError):  # --missing -999 also covers -999.0
             code = float(word.replace(",", ".") if decimal == "," else word)

@@ -77,7 +77,8 @@ class Table:
 
     def error(self, index: int, position: int, problem: str) -> TableError:
         where = f"row {self.row_numbers[index]}, column {self.names[position]!r}"
-        return TableError(f"{where}: {problem}")
+        footer = "; if the row is not data, see --footer-rows" if index == len(self) - 1 else ""
+        return TableError(f"{where}: {problem}{footer}")
 
 
 def folded(name: str) -> str:

@@ -34,7 +34,7 @@ def test_totals_of_either_sign_count_if_every_column_has_them(read):
 
 def test_a_footer_may_be_notes(read):
     text = "a,b\n1,2\n3,4\nTotal,6\n"
-    with pytest.raises(TableError, match=r"row 4, column 'a'.*--footer-rows 1"):
+    with pytest.raises(TableError, match=r"row 4, column 'a'.*--footer-rows"):
         numbers(read(text), ["a"])
     table = read(text + "\nSource: a survey\n,\n", footer_rows=2)
     assert numbers(table, ["a", "b"]).values.tolist() == [[1, 2], [3, 4]]
