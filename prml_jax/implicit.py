@@ -10,6 +10,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
+from prml_jax import loops
 from prml_jax.numerics import epsilon, full_precision, positive_or
 
 Objective = Callable[[Any, Any], Float[Array, ""]]
@@ -66,5 +67,7 @@ def _conjugate_gradients(multiply: Callable[[Vector], Vector], b: Vector) -> Vec
         *_, error, count = carry
         return (error > epsilon(b) ** 2 * (b @ b)) & (count < 100 + 10 * len(b))
 
-    x, *_, error, _ = lax.while_loop(unsolved, step, (jnp.zeros_like(b), b, b, b @ b, jnp.int32(0)))
+    x, *_, error, _ = loops.while_loop(
+        unsolved, step, (jnp.zeros_like(b), b, b, b @ b, jnp.int32(0))
+    )
     return jnp.where(error <= epsilon(b) * (b @ b), size * x, jnp.nan)

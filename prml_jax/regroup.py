@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, Bool
+
+from prml_jax import loops
 
 Carry = TypeVar("Carry")
 
@@ -44,7 +45,8 @@ def while_loop(
 ) -> Carry:
     """`lax.while_loop`, where `running` depends on the carry alone."""
     # Whatever `step` captures may be batched too, so it becomes an argument.
-    traced = jax.make_jaxpr(jax.jit(step))(carry)
+    carry = loops.as_varying(step, carry)
+    traced = jax.make_jaxpr(jax.jit(lambda old: loops.like(step(old), old)))(carry)
     structure = jax.tree.structure(carry)
 
     def advance(captured: list, carry: Carry) -> Carry:
@@ -52,7 +54,7 @@ def while_loop(
         return jax.tree.unflatten(structure, function(*jax.tree.leaves(carry)))
 
     def alone(captured: list, carry: Carry) -> Carry:
-        return lax.while_loop(running, lambda carry: advance(captured, carry), carry)
+        return loops.while_loop(running, lambda carry: advance(captured, carry), carry)
 
     def together(size: int, batched: list, captured: list, carry: Carry) -> tuple[Carry, Any]:
         axes = [0 if flag else None for flag in batched[0]]
@@ -84,7 +86,7 @@ def _stage(
             active, new = running(carry), jax.vmap(advance, (axes, 0))(captured, carry)
             return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(active, a, b), new, carry)
 
-        return lax.while_loop(lambda carry: running(carry).sum() > until, step, carry)
+        return loops.while_loop(lambda carry: running(carry).sum() > until, step, carry)
 
     def gathered(carry: Carry) -> Carry:
         active = running(carry)
@@ -97,4 +99,4 @@ def _stage(
 
     if width == len(jax.tree.leaves(carry)[0]):
         return in_step(captured, carry, until)
-    return lax.while_loop(lambda carry: running(carry).sum() > until, gathered, carry)
+    return loops.while_loop(lambda carry: running(carry).sum() > until, gathered, carry)

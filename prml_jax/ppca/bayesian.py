@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from prml_jax import loops
 from prml_jax.iterate import Info, Status, first_status
 from prml_jax.numerics import epsilon, full_precision, noise_floor
 from prml_jax.ppca import spectrum
@@ -108,7 +108,7 @@ def choose_rank(
         return maximise_likelihood(data, params, status, tol, settings[1], step=step)
 
     stages = jnp.array([0, strength]), jnp.array([STEPS_WITHOUT_PRIOR, max_iter])
-    params, infos = lax.scan(stage, spectrum.first_guess(data, max_components, rank), stages)
+    params, infos = loops.scan(stage, spectrum.first_guess(data, max_components, rank), stages)
     mean, W, sigma2 = _pruned(params._replace(loadings=spectrum.principal_axes(params.loadings)))
     info = jax.tree.map(lambda both: both[1], infos)
     mode = Params(sample_mean + unit * mean, unit * W, unit**2 * sigma2)

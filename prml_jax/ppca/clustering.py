@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from prml_jax import loops
 from prml_jax.anderson import Step, ascend
 from prml_jax.iterate import Info, Status
 from prml_jax.numerics import epsilon, full_precision, noise_floor
@@ -171,7 +172,7 @@ def fit_mixture(
             return (turn == 0) | ((turn < n_sound) & ~_is_sound(kept))
 
         blank = jax.tree.map(lambda leaf: leaf[0], trials)
-        _, fit = lax.while_loop(unfinished, attempt, (jnp.int32(0), blank))
+        _, fit = loops.while_loop(unfinished, attempt, (jnp.int32(0), blank))
     else:
         fit = finish(_moved(start, -sample_mean))
     mixture, collapsed, info = _in_order(fit, variance, rank)

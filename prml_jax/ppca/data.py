@@ -103,6 +103,7 @@ class Data(NamedTuple):
         return data._replace(centred=self.deviations(mean), sample_mean=mean)
 
 
+@full_precision
 def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = False) -> Data:
     """Make `Data` from an (N, D) table in which NaN marks a gap.
 
@@ -130,6 +131,7 @@ def divisors(variances: Float[Array, " D"]) -> Float[Array, " D"]:
     return jnp.sqrt(positive_or(variances, typical))
 
 
+@full_precision
 def standardize(data: Data) -> tuple[Data, Float[Array, " D"]]:
     """Each column divided by its standard deviation, and those divisors."""
     scale = divisors(data.column_squares / data.column_counts)

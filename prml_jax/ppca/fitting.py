@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from prml_jax import loops
 from prml_jax.implicit import follow_optimum
 from prml_jax.iterate import Info, Status, first_status
 from prml_jax.numerics import full_precision, noise_floor, positive_or
@@ -101,7 +102,7 @@ def _solve(
             start, found = spectrum.sketch(data, n_components, rank)
         start = start or spectrum.first_guess(data, n_components, rank)
         start = start._replace(loadings=spectrum.first_columns(start.loadings, rank))
-        params, info = lax.cond(
+        params, info = loops.cond(
             found,
             lambda: (start, _in_closed_form(start, data, status, history)),
             lambda: maximise_likelihood(data, start, status, tol, max_iter, history),
@@ -133,6 +134,7 @@ def _likelihood_nearby(step: Params, context: tuple[Params, Data]) -> Float[Arra
 
 
 @functools.partial(jax.jit, static_argnames=("n_components", "solver", "history"))
+@full_precision
 def fit(
     data: Data,
     n_components: int,

@@ -48,6 +48,7 @@ def _condition_rows(params: Params, X: ArrayLike, complete: bool) -> tuple[Stats
     )
 
 
+@full_precision
 def latent_posterior(params: Params, X: ArrayLike, *, complete: bool = False) -> Gaussian:
     """(12.42) for each row of X given its observed entries: means (N, M), covariances (N, M, M)."""
     (mean, covariance), _ = _condition_rows(params, X, complete)
@@ -55,6 +56,7 @@ def latent_posterior(params: Params, X: ArrayLike, *, complete: bool = False) ->
     return Gaussian(mean.T, jnp.moveaxis(covariance, -1, 0))
 
 
+@full_precision
 def log_density(params: Params, X: ArrayLike, *, complete: bool = False) -> Float[Array, " N"]:
     """ln p(x), (12.35), of the observed entries of each row of X."""
     return _condition_rows(params, X, complete)[1]

@@ -63,6 +63,7 @@ def m_step(
     return Mixture(counts / counts.sum(), clusters)
 
 
+@full_precision
 def posterior(
     mixture: Mixture, X: ArrayLike, *, complete: bool = False
 ) -> tuple[Float[Array, "N K"], Float[Array, " N"]]:
@@ -72,6 +73,7 @@ def posterior(
     return responsibilities.T, log_densities
 
 
+@full_precision
 def impute(mixture: Mixture, X: ArrayLike) -> tuple[Float[Array, "N D"], Float[Array, "N D"]]:
     """X with each gap's conditional mean, and deviations that include doubt over the cluster."""
     X = as_float(X)

@@ -4,9 +4,9 @@ from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
+from prml_jax import loops
 from prml_jax.iterate import Status, first_status, iterate
 from prml_jax.linalg import inverse_root
 from prml_jax.numerics import epsilon, full_precision, positive_or
@@ -44,7 +44,7 @@ def varimax(L: Float[Array, "D M"]) -> Float[Array, "M M"]:
         return columns.at[pair].set(jnp.stack([cos * x + sin * y, cos * y - sin * x])), angle
 
     def sweep(columns: Array) -> tuple[Array, Array, Array]:
-        columns, angles = lax.scan(turn, columns, pairs)
+        columns, angles = loops.scan(turn, columns, pairs)
         largest = jnp.abs(angles).max(initial=0)
         return columns, largest, first_status((largest <= epsilon(L) ** 0.75, Status.CONVERGED))
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from prml_jax import loops
 from prml_jax.numerics import epsilon, positive_or
 from prml_jax.ppca.data import Data
 
@@ -57,5 +58,5 @@ def partition(key: PRNGKeyArray, data: Data, n_clusters: int) -> Float[Array, "K
 
     # Float32 draws, so that both precisions start alike.
     draws = jax.random.uniform(key, (n_clusters,), jnp.float32).astype(data.weights.dtype)
-    _, to_seeds = lax.scan(seed, jnp.full_like(data.weights, jnp.nan), draws)
+    _, to_seeds = loops.scan(seed, jnp.full_like(data.weights, jnp.nan), draws)
     return lax.fori_loop(0, LLOYD_STEPS, lloyd, assign(to_seeds))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from prml_jax import loops
 from prml_jax.linalg import transposed
 from prml_jax.numerics import epsilon, full_precision, positive_or
 
@@ -74,7 +75,7 @@ def by_iteration(
     first = jax.random.normal(jax.random.key(0), (n + spare, len(like)), like.dtype)
     unknown = jnp.full((), jnp.inf, like.dtype)
     start = _Search(times_S(first), jnp.zeros(n, like.dtype), first[:n], unknown, unknown)
-    search = lax.while_loop(running, step, start)
+    search = loops.while_loop(running, step, start)
     return (search.values, search.axes.T), found(search)
 
 
@@ -86,7 +87,7 @@ def _iterated_or_all(S: Float[Array, "D D"], n: int, tolerance: float) -> Eigenp
         lambda rows: rows @ unit, lambda rows: rows @ cube @ cube, S[0], n, 0, tolerance
     )
     # Under vmap both branches run. The mask makes one wait for the other: see `lapack`.
-    return lax.cond(found, lambda: (values * trace, axes), lambda: from_all(S * ~found, n))
+    return loops.cond(found, lambda: (values * trace, axes), lambda: from_all(S * ~found, n))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))

@@ -1,9 +1,9 @@
 """Which rows may become relevance vectors, when there are too many to try them all."""
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from prml_jax import loops
 from prml_jax.rvm.kernels import Kernel
 
 
@@ -20,4 +20,4 @@ def spread_out(
         return jnp.minimum(nearest, metric.separation(inputs[row][None], inputs)[0]), row
 
     nearest = jnp.where(used, metric.separation(centre[None], inputs)[0], -1)
-    return lax.scan(pick, nearest, length=size)[1]
+    return loops.scan(pick, nearest, length=size)[1]

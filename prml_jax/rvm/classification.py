@@ -80,6 +80,7 @@ class Classifier(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames=("solver", "max_active"))
+@full_precision
 def fit_classifier(
     rows: Rows,
     start: Float[Array, " M"] | None = None,

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from prml_jax.numerics import as_float, centre, positive_or, root_weights
+from prml_jax.numerics import as_float, centre, full_precision, positive_or, root_weights
 
 
 class Params(NamedTuple):
@@ -31,6 +31,7 @@ class Data(NamedTuple):
     intercept_leverage: Float[Array, ""]  # 1/N with an intercept, 0 without
 
 
+@full_precision
 def prepare(
     design: ArrayLike,
     targets: ArrayLike,

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.implicit import follow_optimum
 from prml_jax.iterate import Info, Status
+from prml_jax.numerics import full_precision
 from prml_jax.rvm.data import Data, Params, kept_first, restrict
 from prml_jax.rvm.inference import posterior
 from prml_jax.rvm.rounds import Solver
@@ -37,6 +38,7 @@ def _evidence_nearby(log_factor: Params, context: tuple[Params, Params, Data]) -
 
 
 @functools.partial(jax.jit, static_argnames=("solver", "max_active", "history"))
+@full_precision
 def fit(
     data: Data,
     start: Params | None = None,

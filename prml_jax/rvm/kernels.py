@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from prml_jax import loops
 from prml_jax.linalg import sum_leading
 from prml_jax.numerics import as_float, centre, full_precision, positive_or
 
@@ -89,7 +90,7 @@ def _weighted_distance(
     parts = [a.reshape(-1, FUSED_COLUMNS, *a.shape[1:]) for a in columns]
     zero = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
     recomputed = jax.checkpoint(terms)
-    return lax.scan(lambda total, part: (total + recomputed(*part), None), zero, parts)[0]
+    return loops.scan(lambda total, part: (total + recomputed(*part), None), zero, parts)[0]
 
 
 def _matern(squared_distance: Array, nu: float) -> Array:

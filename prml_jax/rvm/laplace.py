@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from prml_jax import loops
 from prml_jax.iterate import Status, first_status, iterate
 from prml_jax.numerics import epsilon, full_precision, positive_or
 from prml_jax.rvm.data import Data, Params, prepare
@@ -100,7 +101,7 @@ def find_mode(
             point = jax.tree.map(lambda a, b: (a + b) / 2, old, trial[0])
             return point, _height(point, alpha, rows), trial[2] + 1
 
-        new, new_height, _ = lax.while_loop(
+        new, new_height, _ = loops.while_loop(
             lambda trial: (trial[1] < height - rounding) & (trial[2] < MOST_HALVINGS),
             halve,
             (new, _height(new, alpha, rows), jnp.int32(0)),

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from prml_jax import loops
 from prml_jax.iterate import Info, Status, first_status
 from prml_jax.numerics import argmax_nonnegative, epsilon
 from prml_jax.rvm.data import Params
@@ -37,7 +38,7 @@ def kernel_root(
         return (carry[1].max() > rounding) & (carry[2] < rank)
 
     start = jnp.zeros((rank, len(points)), points.dtype), used.astype(points.dtype), jnp.int32(0)
-    root, unexplained, _ = lax.while_loop(unfinished, add_row, start)
+    root, unexplained, _ = loops.while_loop(unfinished, add_row, start)
     return root, unexplained.max() > rounding
 
 

@@ -9,6 +9,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike, Float
 
+from prml_jax import loops
 from prml_jax.numerics import epsilon
 from prml_jax.rvm.problem import Problem, Slots
 from prml_jax.rvm.tableau import Tableau
@@ -67,7 +68,7 @@ def newton_step(
         return jnp.isnan(carry[1]).any() & (carry[0] < MOST_DAMPING)
 
     start = jnp.minimum(damping, MOST_DAMPING / 2), jnp.full_like(slope, jnp.nan)
-    step = lax.while_loop(failed, attempt, start)[1]
+    step = loops.while_loop(failed, attempt, start)[1]
     reach = jnp.maximum(1, -step.min() / most_fall)
     left = (reach + step) / reach
     # Pruning a basis that has all but vanished would gain too little to be chosen as a move.

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
+from prml_jax import loops
 from prml_jax.rvm.problem import Problem
 
 # Fewer rows would take no less time, which then goes into reading the bases.
@@ -35,4 +35,4 @@ def updated(known: Products, problem: Problem, basis: Int[Array, " K"]) -> Produ
         rows = known.rows.at[stale].set(problem.gram_rows(basis[stale]))
         return Products(known.basis.at[stale].set(basis[stale]), rows)
 
-    return lax.while_loop(lambda known: (known.basis != basis).any(), one_pass, known)
+    return loops.while_loop(lambda known: (known.basis != basis).any(), one_pass, known)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 from jaxtyping import Array, Float
 
+from prml_jax import loops
 from prml_jax.rvm.data import Params
 from prml_jax.rvm.fitting import rescaled
 from prml_jax.rvm.width import Exponents
@@ -39,5 +39,5 @@ def climb_widths(
         return (optax.apply_updates(point, updates), state), (point[0], value)
 
     start = exponents, jax.tree.map(jnp.zeros_like, params)
-    _, (path, losses) = lax.scan(step, (start, optimiser.init(start)), length=STEPS)
+    _, (path, losses) = loops.scan(step, (start, optimiser.init(start)), length=STEPS)
     return path[jnp.nanargmin(losses)]

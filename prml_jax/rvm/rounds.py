@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from prml_jax import loops
 from prml_jax.iterate import Status, first_status
 from prml_jax.numerics import epsilon
 from prml_jax.rvm.climb import Bars, climb
@@ -70,7 +71,7 @@ def _first_acceptable(
         return (position < 0) | (~accepted & (position < len(options) - 1))
 
     blank = empty_solution(problem, len(options[0].ratio))
-    return lax.while_loop(rejected, attempt, (jnp.int32(-1), blank))
+    return loops.while_loop(rejected, attempt, (jnp.int32(-1), blank))
 
 
 def run_round(

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from prml_jax import loops
 from prml_jax.iterate import Status, first_status
 from prml_jax.numerics import positive_or
 from prml_jax.rvm.data import Data, restrict
@@ -84,7 +85,7 @@ def advance(
 
     in_place = _with_bases(state._replace(products=None), jnp.arange(n_slots, dtype=jnp.int32))
     start = in_place, jnp.int32(Status.RUNNING), jnp.zeros_like(tol), jnp.int32(0)
-    state, status, _, count = lax.while_loop(polishing, again, start)
+    state, status, _, count = loops.while_loop(polishing, again, start)
     # Only a fresh list can show that no basis at all would gain.
     stale = (status == Status.CONVERGED) & (count > 1)
     status = first_status((stale, Status.RUNNING), otherwise=status)

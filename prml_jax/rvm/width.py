@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from prml_jax import loops
 from prml_jax.iterate import Info, Status
 from prml_jax.rvm.model import SparseModel
 from prml_jax.rvm.reach import Reach
@@ -125,4 +126,4 @@ def search_width(
     trial_at = jax.jit(trial_at)  # so that taking its shape does not trace it a second time
     blank = jax.tree.map(jnp.zeros_like, trial_at.eval_shape(lowest))
     start = _Search(blank, lowest, lowest, jnp.int32(_CLIMBING))
-    return lax.while_loop(lambda search: search.stage < _DONE, try_next, start).best
+    return loops.while_loop(lambda search: search.stage < _DONE, try_next, start).best

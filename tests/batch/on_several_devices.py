@@ -3,10 +3,11 @@
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bench.signals import SINC, low_rank, with_gaps
-from prml_jax import PPCA, RVR, fit_many
+from prml_jax import PPCA, RVR, fit_many, ppca, rvm
 
 rng = np.random.default_rng(0)
 TABLES = with_gaps(rng, low_rank(rng, 71, 30, 6, 2), 0.2)
@@ -36,6 +37,45 @@ def devices_match_one(n_devices):
         model = RVR(gamma=0.1)
         expected = objectives(model, *CURVES)
         np.testing.assert_allclose(objectives(model, *CURVES, devices=devices), expected)
+
+
+def functions_run_on_a_mesh():
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_disable_most_optimizations", True)
+    tables, mesh, split = TABLES[:4], jax.make_mesh((2,), ("d",)), jax.P("d")
+
+    def curve(X):
+        X = jnp.nan_to_num(X)
+        return rvm.Kernel("rbf", 0.1)(X, X), X[:, 0]
+
+    def fill(X):
+        return ppca.impute(ppca.fit(ppca.prepare(X), 2).params, X)[0]
+
+    def classify(X):
+        design, t = curve(X)
+        return rvm.fit_classifier(rvm.Rows(design, 1.0 * (t > 0), jnp.ones(len(t)))).info.objective
+
+    functions = [
+        fill,
+        jax.grad(lambda X: (fill(X) ** 2).sum()),
+        lambda X: ppca.fit_rank(ppca.prepare(X), 3).info.objective,
+        lambda X: ppca.factors.fit(ppca.prepare(X), 1).info.objective,
+        lambda X: ppca.fit_mixture(jax.random.key(0), ppca.prepare(X), 2, 1).info.objective,
+        lambda X: rvm.fit(rvm.prepare(*curve(X))).info.objective,
+        classify,
+    ]
+    sharded = jax.device_put(tables, jax.NamedSharding(mesh, split))
+    for function in functions:
+        each = jax.vmap(function)
+        expected = jax.jit(each)(tables)
+        by_shards = jax.shard_map(each, mesh=mesh, in_specs=split, out_specs=split)
+        np.testing.assert_allclose(jax.jit(by_shards)(sharded), expected, rtol=1e-4, atol=1e-6)
+        with jax.set_mesh(mesh):
+            np.testing.assert_allclose(jax.jit(each)(sharded), expected, rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(jax.vmap(fill)(sharded), jax.vmap(fill)(tables), atol=1e-6)
+    by_rows = jax.device_put(tables[0], jax.NamedSharding(mesh, split))
+    np.testing.assert_allclose(jax.jit(fill)(by_rows), fill(tables[0]), atol=1e-6)
 
 
 def processes_match_one(port, process):

@@ -27,6 +27,10 @@ def test_several_devices_match_one(n_devices):
     run_together(("devices_match_one", n_devices))
 
 
+def test_the_functions_run_under_shard_map_and_on_sharded_arrays():
+    run_together(("functions_run_on_a_mesh",))
+
+
 def test_two_processes_match_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
