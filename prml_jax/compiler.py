@@ -41,7 +41,8 @@ def cached(key: Hashable, compile: Callable[[], tuple[jax.stages.Compiled, tuple
     unused for longest are released.
     """
     with _lock:
-        entry = _entries[key] = _entries.pop(key, None) or _Entry()
+        entry = _entries.setdefault(key, _Entry())
+        _entries.move_to_end(key)
     with entry.lock:
         if entry.program is None:
             try:

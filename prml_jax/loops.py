@@ -22,7 +22,7 @@ def as_varying(step: Callable[[Carry], Carry], carry: Carry) -> Carry:
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return carry
     after = jax.make_jaxpr(step)(carry).out_avals
-    axes = frozenset().union(*(x.manual_axis_type.varying for x in after))  # type: ignore[attr-defined]
+    axes = frozenset().union(*(x.manual_axis_type.varying for x in after))
     return jax.tree.map(lambda x: _marked(x, axes), carry)
 
 

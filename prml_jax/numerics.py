@@ -35,7 +35,9 @@ def _with_automatic_axes(function: Callable[..., Result], args: tuple, kwargs: d
         return function(*args, **kwargs)
 
     def of_arrays(arrays: dict) -> Result:
-        args, kwargs = structure.unflatten(arrays.get(at, leaf) for at, leaf in enumerate(leaves))
+        args, kwargs = jax.tree.unflatten(
+            structure, [arrays.get(at, x) for at, x in enumerate(leaves)]
+        )
         return function(*args, **kwargs)
 
     with jax.sharding.use_abstract_mesh(meshes[0]):

@@ -47,6 +47,8 @@ def opened(path: str | os.PathLike) -> Iterator[tuple[dict[str, Any], Mapping[st
             if stream.peek(2)[:2] != b"PK":
                 raise Unreadable(FOREIGN)
             with np.load(stream, allow_pickle=False) as arrays:
+                if HEADER not in arrays:
+                    raise Unreadable(FOREIGN)
                 _require_declared_sizes(arrays.zip)
                 yield _header(arrays), arrays
         except Unreadable as error:
@@ -61,8 +63,6 @@ def _require_declared_sizes(archive: zipfile.ZipFile) -> None:
     """NumPy allocates whatever an array declares, before it reads any of it."""
     for member in archive.infolist():
         with archive.open(member) as stream:
-            if stream.peek(6)[:6] != np.lib.format.MAGIC_PREFIX:
-                raise Unreadable(FOREIGN)
             np.lib.format.read_magic(stream)
             shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
         if math.prod(shape) * dtype.itemsize > BEST_COMPRESSION * member.compress_size:
@@ -70,7 +70,7 @@ def _require_declared_sizes(archive: zipfile.ZipFile) -> None:
 
 
 def _header(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    header = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {}
+    header = json.loads(arrays[HEADER].tobytes())
     if header.get("format") != FORMAT:
         raise Unreadable(FOREIGN)
     if header["version"] > FORMAT_VERSION:

@@ -11,7 +11,7 @@ from prml_jax.batch.results import Results
 
 def require_consistent(results: Results, n_results: int, n_columns: int | None) -> None:
     """Raise a ValueError for what would otherwise fail, or be misread, only in a prediction."""
-    lengths = []
+    lengths: list[int] = []
     for block in results.blocks:
         stacked = {len(leaf) for leaf in jax.tree.leaves(block)}
         if len(stacked) != 1:
