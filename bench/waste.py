@@ -9,15 +9,17 @@ import numpy as np
 
 from bench.rows import ROWS
 from bench.tables import print_header, print_row
-from prml_jax import RVR, compiler, fit_many, many, regroup
-from prml_jax.rvm import climb, rounds
+from prml_jax import RVR, fit_many
+from prml_jax.many import fitting
+from prml_jax.numerics import compiler, regroup
+from prml_jax.rvm.solver import evidence, moves
 
 N_SETS = 4096
 
 
 def steps_run(vectorised, regrouped=False):
     """How many rounds and moves run, counting those for a dataset that has already finished."""
-    lanes, place, newton_step, best_move = [], many.place, rounds.newton_step, climb.best_move
+    lanes, place, newton_step, best_move = [], fitting.place, evidence.newton_step, moves.best_move
 
     def counted(name, value):
         def count(value):
@@ -41,9 +43,9 @@ def steps_run(vectorised, regrouped=False):
     work = row.make(np.random.default_rng(0), N_SETS, 1)
     compiler.clear()
     with (
-        mock.patch.object(rounds, "newton_step", counted_round),
-        mock.patch.object(climb, "best_move", counted_move),
-        mock.patch.object(many, "place", placed),
+        mock.patch.object(evidence, "newton_step", counted_round),
+        mock.patch.object(moves, "best_move", counted_move),
+        mock.patch.object(fitting, "place", placed),
         mock.patch.object(
             regroup, "SMALLEST_BATCH", regroup.SMALLEST_BATCH if regrouped else np.inf
         ),

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from prml_jax.linalg import inverse_root
-from prml_jax.numerics import full_precision
+from prml_jax.numerics.linalg import inverse_root
+from prml_jax.numerics.tracing import on_any_device
 
 
 class Gaussian(NamedTuple):
@@ -34,14 +34,14 @@ def _inverse(matrix: Float[Array, "K K"]) -> Float[Array, "K K"]:
     return root.T @ root
 
 
-@full_precision
+@on_any_device
 def marginal(prior: Gaussian, likelihood: LinearGaussian) -> Gaussian:
     """p(y) = N(y | Aμ + b, L⁻¹ + AΛ⁻¹Aᵀ), (2.115)."""
     A, b, noise = likelihood
     return Gaussian(A @ prior.mean + b, noise + A @ prior.covariance @ A.T)
 
 
-@full_precision
+@on_any_device
 def posterior(prior: Gaussian, likelihood: LinearGaussian, y: Float[Array, " D"]) -> Gaussian:
     """p(x | y) = N(x | Σ{AᵀL(y − b) + Λμ}, Σ), (2.116), with Σ = (Λ + AᵀLA)⁻¹, (2.117)."""
     A, b, noise = likelihood
@@ -50,7 +50,7 @@ def posterior(prior: Gaussian, likelihood: LinearGaussian, y: Float[Array, " D"]
     return Gaussian(covariance @ (A.T @ L @ (y - b) + prior_precision @ prior.mean), covariance)
 
 
-@full_precision
+@on_any_device
 def log_density(gaussian: Gaussian, x: Float[Array, "*points M"]) -> Float[Array, "*points"]:
     """ln N(x | mean, covariance), (2.43)."""
     root, log_det = inverse_root(gaussian.covariance)
@@ -58,7 +58,7 @@ def log_density(gaussian: Gaussian, x: Float[Array, "*points M"]) -> Float[Array
     return -0.5 * (len(root) * jnp.log(2 * jnp.pi) + log_det + (whitened**2).sum(-1))
 
 
-@full_precision
+@on_any_device
 def sample(key: PRNGKeyArray, gaussian: Gaussian, n_samples: int) -> Float[Array, "n_samples M"]:
     """Independent draws, one a row."""
     mean, covariance = gaussian

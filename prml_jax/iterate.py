@@ -1,13 +1,14 @@
-"""The convergence loop that every solver shares, and the status it gives each dataset."""
+"""The convergence loop that every solver shares, and the status that it gives each dataset."""
 
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from prml_jax.regroup import while_loop
+from prml_jax.numerics.regroup import while_loop
 
 State = TypeVar("State")
 
@@ -27,6 +28,7 @@ class Status(IntEnum):
     NON_FINITE = 6
     BREAKDOWN = 7
     SLOTS_FULL = 8
+    RANK_TOO_LOW = 9  # for a kernel's root; the estimators then fit again, so users never see it
 
     @classmethod
     def _missing_(cls, value: Any) -> "Status | None":
@@ -56,6 +58,21 @@ def first_status(*cases: tuple[ArrayLike, Any], otherwise: Any = Status.RUNNING)
     for condition, value in reversed(cases):
         status = jnp.where(condition, jnp.asarray(value, jnp.int32), status)
     return status
+
+
+def is_usable(statuses: Int[np.ndarray, " B"]) -> np.ndarray:
+    return statuses <= Status.NOISE_UNDETERMINED
+
+
+def worst(statuses: Int[np.ndarray, "B T"]) -> Int[np.ndarray, " B"]:
+    """One status for all the targets of each dataset."""
+    highest = statuses.max(1)
+    unconverged = (statuses == Status.ITERATION_LIMIT).any(1)
+    return np.where(unconverged & is_usable(highest), Status.ITERATION_LIMIT, highest)
+
+
+def status_names(statuses: Int[np.ndarray, " B"]) -> np.ndarray:
+    return np.array([str(Status(code)) for code in range(max(Status) + 1)])[statuses]
 
 
 def on_host(running: Callable[[State], Any], step: Callable[[State], State], carry: State) -> State:

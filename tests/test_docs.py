@@ -43,10 +43,11 @@ def test_blocks_are_found_in_order_at_their_own_lines(tmp_path):
 def test_the_reference_has_every_name_and_signature(name):
     text = " ".join((ROOT / "docs" / "api.md").read_text(encoding="utf-8").split())
     assert f"`{name}`" in text
-    if written := re.search(rf" {name}\((.*?)\)(?= \w+\(| ```)", text):
-        parameters = inspect.signature(getattr(prml_jax, name)).parameters.values()
-        bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
-        assert f"({written[1]})" == str(bare).replace("'", '"')
+    if inspect.ismodule(value := getattr(prml_jax, name)) or name in ("Fits", "NoiseWarning"):
+        return  # users do not call these
+    parameters = inspect.signature(value).parameters.values()
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    assert f" {name}{bare} ".replace("'", '"') in text
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import pytest
 
 import prml_jax
 from prml_jax import PPCA, RVR, Fits, fit_many, load, save, storage
-from prml_jax.storage.archive import HEADER
-from tests.saved import CURVES, FOLDER, GROUPS, READINGS, SENSORS, X, Y
+from prml_jax.archive.file import HEADER
+from tests.saved import CURVES, FOLDER, GROUPS, READINGS, SENSORS, X, Y, estimators
 
 
 @pytest.fixture
@@ -59,6 +59,21 @@ def test_files_of_format_1_give_the_answers_they_gave_when_written():
     np.testing.assert_allclose(sensors.impute(READINGS)[::4, 1], answers["impute"], rtol=1e-8)
     assert list(curves.failed) == [("south", 3)]
     assert list(sensors.feature_names_in_) == list("abcd")
+
+
+@pytest.mark.parametrize("name", estimators.MODELS)
+@pytest.mark.parametrize("folder", sorted(FOLDER.glob("format-*")), ids=lambda folder: folder.name)
+def test_each_estimators_file_gives_the_answers_it_gave_when_written(folder, name, again):
+    with np.load(folder / "answers.npz") as file:
+        expected = {key: file[key] for key in file if key.startswith(f"{name}.")}
+    given = estimators.answers(name, again(load(folder / f"{name}.npz")))
+    assert given.keys() >= expected.keys() > {f"{name}.status_.0"}
+    tolerance = 1e-3 if "float32" in name else 1e-7
+    for key, answer in expected.items():
+        if answer.dtype.kind == "f":
+            np.testing.assert_allclose(given[key], answer, tolerance, tolerance, err_msg=key)
+        else:
+            np.testing.assert_array_equal(given[key], answer, key)
 
 
 def test_a_batch_comes_back_whole(again):
@@ -221,7 +236,7 @@ def test_pickled_arrays_are_refused(path):
 @pytest.mark.parametrize(
     ("old", "new", "lacks"),
     [
-        ('"version": 1', '"version": 2', "format 2"),
+        ('"version": 1', '"version": 99', "format 99"),
         ('"model": "PPCA"', '"model": "save"', "model 'save'"),
         ('"n_iter"', '"n_steps"', "field 'n_steps' in Info"),
         ('"standardize"', '"whiten"', "field 'whiten' in PPCA"),

@@ -41,7 +41,7 @@ def map_chunks(
     # Large kinds go first, so that small chunks even out the threads at the end.
     for kind, members, size in reversed(groups):
         shares = 1 if cheap or placement.vectorised or workers == 1 else 2 * workers
-        length = min(placement.capacity(size, inputs(kind)), -(-len(members) // shares))
+        length = min(placement.chunk_size(size, inputs(kind)), -(-len(members) // shares))
         chunks += [(members[at : at + length], kind) for at in range(0, len(members), length)]
 
     def placed(members: np.ndarray, kind: int) -> Result:

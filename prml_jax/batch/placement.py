@@ -19,10 +19,10 @@ from prml_jax.batch.memory import total_bytes
 from prml_jax.batch.packing import Packed, pack, unpack
 from prml_jax.iterate import LARGEST_COUNT
 
-LOOP_BYTES = 2**26
+# A CPU's chunk, in bytes and in datasets; and an accelerator's, in datasets.
+LOOP_BYTES, LONGEST_LOOP, WIDEST_VECTOR = 2**26, 128, 2**14
+# A fit that can go by tiles does so on a CPU beyond this many bytes.
 HOST_BYTES = 2**29
-LONGEST_LOOP = 128
-WIDEST_VECTOR = 2**14
 # Floats. Larger chunks reach a GPU several times more slowly.
 LARGEST_TRANSFER = 20 * 2**20
 MOST_LOADERS = 8
@@ -47,39 +47,38 @@ class Placement:
     dtype: np.dtype
     vectorised: bool
 
-    def require(self, footprint: int, task: str) -> None:
+    def require(self, footprint: int, job: str) -> None:
         """Refuse at once what cannot fit."""
         needed, memory = footprint * self.dtype.itemsize, total_bytes(self.devices[0])
         if needed > memory:
             raise ValueError(
-                f"{task} needs about {needed / 2**30:,.1f} GiB of memory, and the "
+                f"{job} needs about {needed / 2**30:,.1f} GiB of memory, and the "
                 f"{self.devices[0].platform} has {memory / 2**30:,.1f} GiB"
             )
 
-    def room(self) -> int:
-        """The floats that a device can hold."""
+    def total_floats(self) -> int:
         return total_bytes(self.devices[0]) // self.dtype.itemsize
 
-    def comfortable(self) -> int:
+    def tiling_threshold(self) -> int:
         """The footprint beyond which a job that can go by tiles should."""
-        return self.room() // 2 if self.vectorised else HOST_BYTES // self.dtype.itemsize
+        return self.total_floats() // 2 if self.vectorised else HOST_BYTES // self.dtype.itemsize
 
     def workers(self, footprint: int) -> int:
         """Threads that feed chunks. On an accelerator, most of them load while it computes."""
         if len(self.devices) > 1 and not self.vectorised:
             return 1
         most = min(_cores() + 1, MOST_LOADERS) if self.vectorised else _cores()
-        return max(1, min(most, self.room() // (2 * footprint)))
+        return max(1, min(most, self.total_floats() // (2 * footprint)))
 
-    def capacity(self, footprint: int, inputs: int = 0) -> int:
+    def chunk_size(self, footprint: int, inputs: int = 0) -> int:
         """The most datasets in one call, if each brings this many floats of `inputs`."""
-        room, longest = LOOP_BYTES, LONGEST_LOOP
+        budget, longest = LOOP_BYTES, LONGEST_LOOP
         if self.vectorised:
-            room, longest = total_bytes(self.devices[0]) // 8, WIDEST_VECTOR
-        each = _power_of_two_within(room // (footprint * self.dtype.itemsize), longest)
-        while self.vectorised and each >= 4 and each * inputs > LARGEST_TRANSFER:
-            each //= 4  # the widths that `_call` compiles
-        return each * len(self.devices)
+            budget, longest = total_bytes(self.devices[0]) // 8, WIDEST_VECTOR
+        size = _power_of_two_within(budget // (footprint * self.dtype.itemsize), longest)
+        while self.vectorised and size >= 4 and size * inputs > LARGEST_TRANSFER:
+            size //= 4  # the widths that `_call` compiles
+        return size * len(self.devices)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -87,13 +86,13 @@ class Placement:
         with jax.enable_x64(self.dtype == np.float64), jax.default_device(self.devices[0]):
             yield
 
-    def each(
+    def map(
         self, function: Callable, chunk: PyTree, shared: PyTree, footprint: int, **options: Any
     ) -> PyTree:
         """`function(*member, *shared, **options)` for each member of `chunk`, stacked."""
         how = function, tuple(options.items()), self.devices, self.vectorised
         run = functools.partial(programs.run, how)
-        size, capacity = len(jax.tree.leaves(chunk)[0]), self.capacity(footprint)
+        size, capacity = len(jax.tree.leaves(chunk)[0]), self.chunk_size(footprint)
         if size <= capacity:
             return self._call(run, chunk, shared, size, capacity)
         parts = [

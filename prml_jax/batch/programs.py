@@ -11,8 +11,8 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from prml_jax import compiler
 from prml_jax.batch.packing import Packed, pack, unpack
+from prml_jax.numerics import compiler
 
 
 def _looped(member: Callable, count: Int[Array, " 1"], chunk: PyTree, shared: PyTree) -> PyTree:

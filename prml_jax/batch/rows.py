@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,16 +21,6 @@ TILE_OVERHEAD = 24  # in rows
 LARGE_MAP = 2**27  # bytes
 
 
-class Query(NamedTuple):
-    """Rows, and for each dataset among them the result to use, or −1 for none."""
-
-    table: Float[np.ndarray, "rows D"]
-    ragged: Ragged
-    results: Results
-    chosen: Int[np.ndarray, " B"]
-    placement: Placement
-
-
 def _tile_length(sizes: Int[np.ndarray, " B"], width: int) -> int:
     lengths = [n for n in TILE_LENGTHS if n * width <= LARGEST_TILE] or [TILE_LENGTHS[0]]
     return min(lengths, key=lambda n: (-(-sizes // n)).sum() * (n + TILE_OVERHEAD))
@@ -38,16 +28,19 @@ def _tile_length(sizes: Int[np.ndarray, " B"], width: int) -> int:
 
 def map_rows(
     work: Callable[[PyTree, Float[np.ndarray, "n length D"], int], tuple[np.ndarray, ...]],
-    query: Query,
+    table: Float[np.ndarray, "rows D"],
+    ragged: Ragged,
+    results: Results,
+    chosen: Int[np.ndarray, " B"],
+    placement: Placement,
     shapes: tuple[tuple[int, ...], ...],
     width: Callable[[PyTree], int],
 ) -> tuple[np.ndarray, ...]:
     """`work(results, rows, footprint)` over tiles of rows, put back in the table's order.
 
-    `shapes` are those of one row's outputs, which are NaN where there is no result. `width` gives
-    the floats that a row needs under a block of results.
+    Each dataset uses its `chosen` result, or gets NaN for −1. `shapes` are those of one row's
+    outputs. `width` gives the floats that a row needs under a block of results.
     """
-    table, ragged, results, chosen, placement = query
     widths = [width(block) + table.shape[1] for block in results.blocks]
     length = _tile_length(ragged.sizes, max(widths))
     tiles, owner = ragged.tiles(length)

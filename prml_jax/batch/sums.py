@@ -44,7 +44,7 @@ class TiledTable(NamedTuple):
             X = take_rows(self.table, rows, on)
             X -= origin
             return _sum_first_axis(
-                on.each(function, (X, weights), shared, self.footprint, **options)
+                on.map(function, (X, weights), shared, self.footprint, **options)
             )
 
         kinds = np.zeros(len(self.tiles.sizes), int)

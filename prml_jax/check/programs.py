@@ -15,8 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from prml_jax import compiler
 from prml_jax.check.rewrite import rewrite
+from prml_jax.numerics import compiler
 
 _LITTLE_WORK = 2e7
 

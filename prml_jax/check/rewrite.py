@@ -1,15 +1,17 @@
 """Make a traced program safe to run and to keep.
 
-- Batched LAPACK calls become loops. On CPU, jaxlib 0.10 deadlocks when as many of them run at once
-  as there are cores, and the derivatives of an objective hold several that XLA may run together.
+- Batched LAPACK calls become loops, for the reason given in `numerics.lapack`.
 - Captured NumPy arrays become copies, for the reason given in `programs._compile`.
 """
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from prml_jax.numerics.lapack import CAN_DEADLOCK, in_turn
 
 # The primitives whose operands and results all start with the first operand's batch axes.
 _LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"}
@@ -40,7 +42,7 @@ def _same(new: Any, old: Any) -> bool:
 
 def _equation(equation: Any) -> Any:
     batched = equation.primitive.name in _LAPACK and equation.invars[0].aval.ndim > 2
-    if batched and jax.default_backend() == "cpu":
+    if batched and CAN_DEADLOCK and jax.default_backend() == "cpu":
         return _as_loop(equation)
     params = {name: rewrite(value) for name, value in equation.params.items()}
     unchanged = _same(params.values(), equation.params.values())
@@ -48,11 +50,7 @@ def _equation(equation: Any) -> Any:
 
 
 def _as_loop(equation: Any) -> Any:
-    def loop(operands: list[jax.Array]) -> Any:
-        if operands[0].ndim > 2:
-            return jax.lax.map(loop, operands)
-        return equation.primitive.bind(*operands, **equation.params)
-
+    loop = functools.partial(in_turn, functools.partial(equation.primitive.bind, **equation.params))
     shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
-    (call,) = jax.make_jaxpr(jax.jit(loop))(shapes).eqns
+    (call,) = jax.make_jaxpr(jax.jit(loop))(*shapes).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)

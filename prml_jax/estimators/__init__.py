@@ -1,1 +1,1 @@
-"""scikit-learn estimators and `fit_many`: validate, convert, call down and warn."""
+"""The scikit-learn classes: parameters, attributes and warnings. `families` does the work."""

@@ -2,135 +2,95 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from prml_jax.batch.placement import device_name, place
 from prml_jax.batch.results import Results
-from prml_jax.batch.rows import Query
-from prml_jax.estimators.jobs import Job, Start
-from prml_jax.estimators.layouts import Datasets, one_dataset
-from prml_jax.estimators.outcomes import Outcome, first_bad_cell, is_usable, warn_of, worst
-from prml_jax.estimators.parameters import COUNT, FLAG, NOT_NEGATIVE, Rule, require_all
-from prml_jax.estimators.weights import require_frequencies, with_weights
-from prml_jax.iterate import Status
+from prml_jax.data.datasets import Datasets, Schema, one_dataset
+from prml_jax.data.parameters import COUNT, FLAG, NOT_NEGATIVE, Rule, require_all
+from prml_jax.data.weights import require_frequencies, with_weights
+from prml_jax.estimators.warnings import warn_of
+from prml_jax.families.jobs import Job, Outcome, Query, Start
+from prml_jax.families.protocol import Family
+from prml_jax.iterate import Status, is_usable, worst
+
+ITERATION_RULES = {"tol": NOT_NEGATIVE, "max_iter": COUNT, "warm_start": FLAG}
+# Over several targets these differ in length, and so are lists.
+OF_KEPT_BASES = ("relevance_", "relevance_vectors_", "alpha_", "dual_coef_", "covariance_")
+# Up to this many cells, looking at a table first spares a hopeless one its compilation.
+SMALL_TABLE = 2**20
 
 
-class Schema(NamedTuple):
-    """What a fit knows of its data: the columns of X, one row of y's shape, and the classes."""
-
-    n_features: int
-    names: list[str] | None
-    target_shape: tuple[int, ...]
-    classes: list | None = None
-    zoned: dict[str, bool] | None = None  # for each column of times, whether it has a time zone
-
-    @classmethod
-    def of(cls, data: Datasets) -> "Schema":
-        target_shape = () if data.y is None else data.y.shape[1:]
-        return cls(data.X.shape[1], data.names, target_shape, data.classes, data.zoned)
-
-    @property
-    def n_targets(self) -> int:
-        return self.target_shape[0] if self.target_shape else 1
+def cause_of_failure(family: Family, data: Datasets, dataset: int, status: int) -> str:
+    hint = "the values overflow when squared, or their products do"
+    return f"{Status(status)}: {family.why_unfittable(data, dataset, True) or hint}"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Estimator(BaseEstimator):
-    """Subclasses say how a batch is fitted, and how rows are answered from its results."""
+    """A subclass gives `_rules` for its parameters, `_make_family` and `_attributes`.
 
-    _rules: ClassVar[Mapping[str, Rule]] = {
-        "tol": NOT_NEGATIVE,
-        "max_iter": COUNT,
-        "warm_start": FLAG,
-    }
-    _objective_name: ClassVar[str]
-    _allows_gaps: ClassVar[bool] = False
-    _warning_texts: ClassVar[Mapping[Status, str]] = {}
+    Once fitted it has the `_family` that it was fitted as, the data's `_schema`, and `_results`.
+    """
 
-    tol: float
-    max_iter: int
-    warm_start: bool
-    device: Any
-    dtype: Any
+    _rules: ClassVar[Mapping[str, Rule]]
 
-    def _fit_batch(self, job: Job) -> Results:
+    tol: float = 1e-6
+    max_iter: int = 10_000
+    warm_start: bool = False
+    device: Any = None
+    dtype: Any = None
+
+    def _make_family(self) -> Family:
         raise NotImplementedError
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
         """The public attributes of one fit."""
         raise NotImplementedError
 
-    def _obstacle(self, data: Datasets, dataset: int) -> str | None:
-        """Why a dataset cannot be fitted, if that shows without trying."""
-        raise NotImplementedError
-
-    def _summary(self, results: Results) -> dict[str, np.ndarray]:
-        """Columns of `Fits.summary` that are particular to the model."""
-        raise NotImplementedError
-
-    def _scores(self, query: Query, data: Datasets) -> np.ndarray:
-        """`score` for each dataset."""
-        raise NotImplementedError
-
-    def _certificate(self) -> Any:
-        """The `Certificate` by which `check_fit` judges this model."""
-        raise NotImplementedError
-
-    def _for_checking(self, data: Datasets, results: Results) -> tuple[Datasets, np.ndarray]:
-        """`data` with y as the fit saw it, and which of `results` hold a model."""
-        return data, np.ones(len(results), bool)
-
-    def _with_targets(self, data: Datasets, y: Any) -> Datasets:
-        return data
-
-    def _like(self, data: Datasets, first: Schema) -> Datasets:
-        """A later page of an iterator, which must be laid out as the `first` was."""
-        if (schema := Schema.of(data)) != first and not self._takes_kernel_matrices:
-            raise ValueError(f"dataset {data.label(0)!r} has {schema}, but the first had {first}")
-        return data
-
-    def _can_start_from(self, other: "Estimator", schema: Schema) -> bool:
-        """Whether the fit that `other` holds is a start for this model on such data."""
-        return type(other) is type(self) and other._schema == schema
-
-    @property
-    def _takes_kernel_matrices(self) -> bool:
-        return False
-
-    def _labelled(self, data: Datasets, y: Any, sample_weight: Any) -> Datasets:
-        return with_weights(self._with_targets(data, y), sample_weight)
-
-    def _fit_one(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _checked_family(self) -> Family:
         require_all(self, self._rules)
-        placement = place(self.device, self.dtype)
-        data = self._labelled(one_dataset(X), y, sample_weight)
+        return self._make_family()
+
+    def _labelled(self, family: Family, data: Datasets, y: Any, sample_weight: Any) -> Datasets:
+        if y is None and isinstance(self, RegressorMixin | ClassifierMixin):
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        return family.with_targets(with_weights(data, sample_weight), y)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        family, placement = self._checked_family(), place(self.device, self.dtype)
+        data = self._labelled(family, one_dataset(X), y, sample_weight)
         require_frequencies(data)
-        # A look at a small table spares a hopeless one its compilation.
-        if data.X.size < 2**20 and (obstacle := self._obstacle(data, 0)):
-            raise ValueError(obstacle)
-        schema, start = Schema.of(data), None
-        if self.warm_start and self.__sklearn_is_fitted__() and self._can_start_from(self, schema):
+        if data.X.size < SMALL_TABLE and (reason := family.why_unfittable(data, 0, False)):
+            raise ValueError(reason)
+        start = None
+        if self.warm_start and self.__sklearn_is_fitted__() and self._is_start_for(family, data):
             start = Start(self._results, np.arange(len(self._results)))
-        results = self._fit_batch(Job(data, placement, start))
+        results = family.fit(Job(data, placement, start))
         statuses = results.column(lambda outcome: outcome.info.status)
         if not is_usable(statuses).all():
-            raise ValueError(self._cause(data, 0, statuses.max()))
-        self._adopt(results, schema)
-        warn_of(statuses, stacklevel=3, texts=self._warning_texts)
+            raise ValueError(cause_of_failure(family, data, 0, statuses.max()))
+        self._adopt(results, data.schema)
+        warn_of(statuses, stacklevel=3, texts=family.warnings)
         return self
 
-    def _cause(self, data: Datasets, dataset: int, status: int) -> str:
-        hint = "the values overflow when squared, or their products do"
-        return f"{Status(status)}: {self._obstacle(data, dataset) or hint}"
+    def _is_start_for(self, family: Family, data: Datasets) -> bool:
+        schema = data.schema
+        if family.takes_kernel_matrices:
+            schema = schema._replace(n_features=self._schema.n_features)
+        return schema == self._schema and family.can_start_from(self._family)
 
     def _remember(self, schema: Schema) -> None:
-        self._schema = schema
+        """Take on what a fit to such data shares with any other of its batch."""
+        self._schema, self._family = schema, self._make_family()
         self._fitted_settings = {name: getattr(self, name) for name in self._rules}
         self.n_features_in_ = schema.n_features
         if schema.names is not None:
@@ -146,22 +106,18 @@ class Estimator(BaseEstimator):
         each = [
             {
                 **self._attributes(outcome),
-                self._objective_name: float(outcome.info.objective),
+                f"{self._family.objective}_": float(outcome.info.objective),
                 "n_iter_": int(outcome.info.n_iter),
             }
             for outcome in outcomes
         ]
         for name, first in each[0].items():
             values = [attributes[name] for attributes in each]
-            setattr(
-                self, name, self._across_targets(name, values) if schema.target_shape else first
-            )
+            stacked = values if name in OF_KEPT_BASES else np.array(values)
+            setattr(self, name, stacked if schema.target_shape else first)
         status = Status(worst(np.array([[outcome.info.status for outcome in outcomes]]))[0])
         self.status_, self.converged_ = str(status), status != Status.ITERATION_LIMIT
         return self
-
-    def _across_targets(self, name: str, values: list) -> Any:
-        return np.array(values)
 
     def _check_columns(self, data: Datasets) -> None:
         """Refuse, in scikit-learn's words, columns other than the fitted ones."""
@@ -174,31 +130,21 @@ class Estimator(BaseEstimator):
                 now, then = ("a", "none") if zoned else ("no", "one")
                 raise ValueError(f"column {name!r} has {now} time zone, but had {then} in fitting")
 
-    def _check_cells(self, data: Datasets, chosen: Int[np.ndarray, " B"]) -> None:
-        """Refuse a value that the model cannot take, in any dataset that has a model."""
-        xp = data.X.__array_namespace__()
-        bad = xp.isinf(data.X) if self._allows_gaps else ~xp.isfinite(data.X)
-        if not bad.any():
-            return
-        bad = np.asarray(bad)
-        spoiled = data.ragged.sums(bad.sum(1)) > 0
-        for dataset in np.flatnonzero(spoiled & (chosen >= 0))[:1]:
-            rows, numbers = data.ragged.rows_of(dataset), data.row_numbers(dataset)
-            name = "X" if data.layout == "single" else f"X of dataset {data.label(dataset)!r}"
-            raise ValueError(first_bad_cell(data.X[rows], bad[rows], name, numbers, data.names))
-
-    def _query(self, X: Any, *, cells: bool = True) -> tuple[Query, Datasets]:
+    def _query(self, X: Any, *, finite: bool = True) -> Query:
         self._require_fitted()
         data, chosen = one_dataset(X), np.zeros(1, int)
         self._check_columns(data)
-        if cells:
-            self._check_cells(data, chosen)
-        placement = place(self.device, self.dtype)
-        return Query(data.X, data.ragged, self._results, chosen, placement), data
+        if finite:
+            data.require_finite(chosen, self._family.allows_gaps)
+        return Query(data, chosen, self._results, self._schema, place(self.device, self.dtype))
 
-    def _score_one(self, X: Any, y: Any, sample_weight: Any) -> float:
-        query, data = self._query(X)
-        return float(self._scores(query, self._labelled(data, y, sample_weight))[0])
+    def _apply(self, method: str, X: Any, *options: Any) -> Any:
+        query = self._query(X)
+        return self._family.methods[method](query, *options)
+
+    def _scores(self, query: Query, y: Any, sample_weight: Any) -> np.ndarray:
+        data = self._labelled(self._family, query.data, y, sample_weight)
+        return self._family.score(query._replace(data=data))
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -1,26 +1,20 @@
-"""The `FactorAnalysis` estimator."""
+"""`FactorAnalysis`."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from prml_jax.batch.placement import Placement
-from prml_jax.batch.results import Results
-from prml_jax.estimators.base import Estimator
-from prml_jax.estimators.density import Tables
-from prml_jax.estimators.latent import LatentEstimator
-from prml_jax.estimators.outcomes import Outcome
-from prml_jax.estimators.parameters import COUNT, one_of
-from prml_jax.iterate import Status
+from prml_jax.data.parameters import COUNT, one_of
+from prml_jax.estimators.base import ITERATION_RULES
+from prml_jax.estimators.density import LatentEstimator
+from prml_jax.families.factors import FactorFamily
+from prml_jax.families.jobs import Outcome
 from prml_jax.ppca.rotation import Rotation
-from prml_jax.ppca.tables import factor_student, fit_factors
-
-# The fewest columns whose covariances determine two factors.
-COLUMNS_FOR_TWO = 5
 
 
+@dataclass(eq=False, repr=False)
 class FactorAnalysis(LatentEstimator):
     """Factor analysis (PRML 12.2.4): a noise variance for each column. NaN marks a gap.
 
@@ -48,48 +42,16 @@ class FactorAnalysis(LatentEstimator):
         n_components_, n_iter_, converged_, status_: how the fit went.
     """
 
-    _rules = {  # noqa: RUF012
-        **Estimator._rules,
+    _rules = ITERATION_RULES | {
         "n_components": COUNT | one_of(None),
         "rotation": one_of(None, "varimax", "promax"),
     }
-    _warning_texts = {  # noqa: RUF012
-        Status.NOISE_AT_FLOOR: "ended in a Heywood case: the noise is at its floor in the columns "
-        "that heywood_ marks"
-    }
-    _student = staticmethod(factor_student)
 
-    loadings_: np.ndarray
+    n_components: int | None = None
+    rotation: Rotation = None
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        rotation: Rotation = None,
-        *,
-        tol: float = 1e-6,
-        max_iter: int = 10_000,
-        warm_start: bool = False,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.rotation = rotation
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.device = device
-        self.dtype = dtype
-
-    def _width(self, n_columns: int) -> int:
-        return int(self.n_components or (2 if n_columns >= COLUMNS_FOR_TWO else 1))
-
-    def _solve(
-        self, on: Placement, tables: Tables, width: int, complete: bool
-    ) -> Iterator[tuple[Any, tuple]]:
-        shared, (_, length, D) = (float(self.tol), self.max_iter), tables.X.shape
-        options = {"width": width, "rotation": self.rotation, "complete": complete}
-        footprint = self._footprint(length, D, width)
-        yield slice(None), on.each(fit_factors, tables, shared, footprint, **options)
+    def _make_family(self) -> FactorFamily:
+        return FactorFamily(self.n_components, float(self.tol), self.max_iter, self.rotation)
 
     def _reported_loadings(self) -> Float[np.ndarray, "D M"]:
         return self.loadings_
@@ -110,15 +72,4 @@ class FactorAnalysis(LatentEstimator):
             "heywood_": model.heywood.copy(),
             "factor_correlation_": correlation,
             "explained_variance_ratio_": uniquenesses @ (rotated @ correlation * rotated) / len(W),
-        }
-
-    def _certificate(self) -> Any:
-        from prml_jax.estimators.density_certificates import FACTOR_CERTIFICATE
-
-        return FACTOR_CERTIFICATE
-
-    def _summary(self, results: Results) -> dict[str, np.ndarray]:
-        return {
-            "components": results.column(lambda outcome: outcome.model.rank),
-            "heywood": results.column(lambda outcome: outcome.model.heywood.sum(1)),
         }

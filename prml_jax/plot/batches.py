@@ -7,8 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from prml_jax.estimators.fits import Fits
-from prml_jax.estimators.parameters import COUNT, require
+from prml_jax.data.parameters import COUNT, require
+from prml_jax.many.fits import Fits
 from prml_jax.plot import style
 from prml_jax.plot.components import latent
 from prml_jax.plot.curves import Points, as_input, draw_fit
@@ -39,7 +39,7 @@ def groups(
     measure = "mean log density"
     if supervised := is_regressor(estimator) or is_classifier(estimator):
         measure = "R²" if is_regressor(estimator) else "accuracy"
-    data = fits._query(X, groups)[1]
+    data = fits._query(X, groups).data
     targets = data.align(y, "y", lambda values, _: np.asarray(values)) if supervised else None
 
     figure, axes = plt.subplots(

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.base import is_classifier, is_regressor
 
-from prml_jax.estimators.inputs import numeric
+from prml_jax.data.arrays import numeric
 from prml_jax.plot import style
 from prml_jax.plot.style import ACCENT, DATA, FAINT, MODEL, literal
 
@@ -45,7 +45,7 @@ def fit(
     """
     if not (is_regressor(model) or is_classifier(model)):
         raise ValueError(f"plot.fit takes one regressor or classifier, not {type(model).__name__}")
-    points = Points.of(model, model._query(X)[1].X, y, (X, y), target)
+    points = Points.of(model, model._query(X).data.X, y, (X, y), target)
     ax = style.prepared(ax)
     key = draw_fit(ax, model, points, coverage, target)
     style.legend(ax, key.values(), key)

@@ -2,10 +2,17 @@
 
 from prml_jax.ppca import factors, mixture
 from prml_jax.ppca.bayesian import choose_rank, fit_rank
-from prml_jax.ppca.clustering import fit_mixture
 from prml_jax.ppca.data import Data, Params, Stats, init, prepare, standardize
 from prml_jax.ppca.fitting import Fit, fit
-from prml_jax.ppca.inference import covariance, impute, latent_posterior, log_density, sample
+from prml_jax.ppca.inference import (
+    covariance,
+    generate,
+    impute,
+    latent_posterior,
+    log_density,
+    sample,
+)
+from prml_jax.ppca.mixture import fit_mixture
 from prml_jax.ppca.objectives import expected_log_likelihood, log_likelihood
 from prml_jax.ppca.spectrum import closed_form
 from prml_jax.ppca.updates import e_step, em_step, expand, m_step
@@ -26,6 +33,7 @@ __all__ = [
     "fit",
     "fit_mixture",
     "fit_rank",
+    "generate",
     "impute",
     "init",
     "latent_posterior",

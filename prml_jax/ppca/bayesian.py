@@ -5,21 +5,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from prml_jax import loops
 from prml_jax.iterate import Info, Status, first_status
-from prml_jax.numerics import epsilon, full_precision, noise_floor
+from prml_jax.numerics import loops
+from prml_jax.numerics.floats import epsilon, noise_floor
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import spectrum
 from prml_jax.ppca.data import Data, Params, compress
+from prml_jax.ppca.em import maximise_likelihood
 from prml_jax.ppca.fitting import Solver, admit, fit, require_rank
 from prml_jax.ppca.inference import condition
-from prml_jax.ppca.solver import maximise_likelihood
 from prml_jax.ppca.updates import expand, m_step
 
 # Filling gaps with means hides weak components, so EM looks for them before the prior judges.
 STEPS_WITHOUT_PRIOR = 8
-CLIFF = 2
+EIGENGAP = 2  # the ratio of successive eigenvalues that counts as a gap
 
 
 class RankedFit(NamedTuple):
@@ -46,7 +48,7 @@ def log_prior(W: Float[Array, "D M"], strength: Array) -> Float[Array, ""]:
     return -strength / 2 * jnp.log(_squared_lengths(W)).sum()
 
 
-@full_precision
+@on_any_device
 def align(W: Float[Array, "D M"], n_rows: Array, strength: Array) -> Float[Array, "D M"]:
     """What the prior adds to `expand`: it favours orthogonal columns, and shorter ones."""
     turn = jnp.linalg.eigh(W.T @ W)[1][:, ::-1]
@@ -74,20 +76,20 @@ def most_components(data: Data) -> Int[Array, ""]:
     return jnp.clip(data.column_counts.mean() / 2, 1, len(data.centred) - 1).astype(jnp.int32)
 
 
-@full_precision
-def last_cliff(data: Data) -> Int[Array, ""]:
-    """The last rank after which the eigenvalues fall by a factor of `CLIFF`, but not to zero.
+@on_any_device
+def last_eigengap(data: Data) -> Int[Array, ""]:
+    """The last rank after which the eigenvalues fall by a factor of `EIGENGAP`, but not to zero.
 
     Many components of equal strength look like noise to a search that is narrower than that.
     """
     values = spectrum.eigenvalues(admit(data, 1)[0])
     ranks = jnp.arange(1, len(values), dtype=jnp.int32)
-    falls = (values[:-1] > CLIFF * values[1:]) & (values[1:] > noise_floor(data.variance))
+    falls = (values[:-1] > EIGENGAP * values[1:]) & (values[1:] > noise_floor(data.variance))
     return (ranks * (falls & (ranks <= most_components(data)))).max()
 
 
 @functools.partial(jax.jit, static_argnames="max_components")
-@full_precision
+@on_any_device
 def choose_rank(
     data: Data, max_components: int, *, tol: ArrayLike = 1e-6, max_iter: ArrayLike = 10_000
 ) -> RankedFit:
@@ -116,7 +118,7 @@ def choose_rank(
 
 
 @functools.partial(jax.jit, static_argnames=("max_components", "solver"))
-@full_precision
+@on_any_device
 def fit_rank(
     data: Data,
     max_components: int,
@@ -130,7 +132,7 @@ def fit_rank(
     mode, found, search = choose_rank(data, max_components, tol=tol, max_iter=max_iter)
     rank, most = jnp.clip(found, 1, bound), most_components(data)
     lone = spectrum.first_guess(admit(data, 1)[0], max_components, 1)
-    start = jax.tree.map(lambda a, b: jnp.where(found > 0, a, b), mode, lone)
+    start = optax.tree.where(found > 0, mode, lone)
     params, info = fit(
         data, max_components, start, rank=rank, solver=solver, tol=tol, max_iter=max_iter
     )

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from prml_jax.linalg import transposed
-from prml_jax.numerics import as_float, centre, epsilon, full_precision, positive_or, root_weights
+from prml_jax.numerics.floats import as_float, centre, epsilon, positive_or, root_weights
+from prml_jax.numerics.linalg import transposed
+from prml_jax.numerics.tracing import on_any_device
 
 
 class Params(NamedTuple):
@@ -103,7 +104,7 @@ class Data(NamedTuple):
         return data._replace(centred=self.deviations(mean), sample_mean=mean)
 
 
-@full_precision
+@on_any_device
 def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = False) -> Data:
     """Make `Data` from an (N, D) table in which NaN marks a gap.
 
@@ -131,14 +132,14 @@ def divisors(variances: Float[Array, " D"]) -> Float[Array, " D"]:
     return jnp.sqrt(positive_or(variances, typical))
 
 
-@full_precision
+@on_any_device
 def standardize(data: Data) -> tuple[Data, Float[Array, " D"]]:
     """Each column divided by its standard deviation, and those divisors."""
     scale = divisors(data.column_squares / data.column_counts)
     return data.divided(scale), scale
 
 
-@full_precision
+@on_any_device
 def compress(data: Data) -> Data:
     """Complete data as D + 1 rows with the same N, mean and covariance, and so the same fit.
 

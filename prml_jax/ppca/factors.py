@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from prml_jax.anderson import Step, ascend
 from prml_jax.iterate import Info
-from prml_jax.linalg import inverse_root
-from prml_jax.numerics import epsilon, full_precision
+from prml_jax.numerics.floats import at_floor, epsilon
+from prml_jax.numerics.linalg import inverse_root
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import inference, spectrum
+from prml_jax.ppca.anderson import Step, ascend
 from prml_jax.ppca.data import Data, Params, Stats, compress, standardize
+from prml_jax.ppca.em import resolution
 from prml_jax.ppca.fitting import admit, judge_noise, require_rank, too_few_degrees
-from prml_jax.ppca.solver import resolution
 from prml_jax.ppca.updates import expand, regress, sums
 
-# The most that one leap may divide a noise variance by.
-LONGEST_LEAP = 10
+# The most that one lengthened step may divide a noise variance by.
+LONGEST_STEP = 10
+# Under this share of free noise, a column's step is lengthened all the way to its own maximum.
 LITTLE_FREEDOM = 0.3
-SPARSE_FLOOR = 0.005
+SPARSE_FLOOR = 0.005  # the least uniqueness of R's factanal
 
 
 class FactorFit(NamedTuple):
@@ -30,7 +33,7 @@ class FactorFit(NamedTuple):
 
 
 def least_uniqueness(data: Data, rank: Array) -> Float[Array, ""]:
-    """The floor of ψ as a share of its column's variance. Below ε^⅓, `_leap` is all rounding.
+    """The floor of ψ as a share of its column's variance. Below ε^⅓, its steps are all rounding.
 
     If M + 1 columns meet in no more rows than that, M factors fit them exactly and the likelihood
     has no maximum. Where rows are so short that this is the rule, the floor is that of R.
@@ -48,7 +51,7 @@ def whiten(params: Params) -> tuple[Params, Float[Array, " D"]]:
     return Params(mean / scale, W / scale[:, None], jnp.ones((), W.dtype)), scale
 
 
-@full_precision
+@on_any_device
 def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, ""]]:
     """E[zₙ] = GWᵀΨ⁻¹(xₙ − μ), (12.66), G = (I + WᵀΨ⁻¹W)⁻¹, (12.68), and the log-likelihood."""
     unit_noise, scale = whiten(params)
@@ -61,11 +64,12 @@ def m_step(stats: Stats, data: Data) -> Params:
     return regress(sums(stats, data), data.sample_mean)
 
 
-def _leap(old: Params, new: Params, stats: Stats, data: Data) -> Float[Array, " D"]:
+def lengthened_noise_step(old: Params, new: Params, stats: Stats, data: Data) -> Float[Array, " D"]:
     """EM's change in ψ, divided by the share ψ(C⁻¹)_dd of each column's noise that z leaves free.
 
-    As ψ nears zero so does that share, and EM alone slows to a crawl. The maximum along one ψ
-    divides by the share's square, which overshoots if many columns do it; only the tightest do.
+    As ψ nears zero so does that share, and EM's own step with it. Dividing by the share's square
+    would reach the maximum along that ψ alone. That overshoots if many columns do it at once, so
+    only those with little freedom do.
     """
     _, W, psi = old
     G = stats.covariance.reshape(W.shape[1] ** 2, -1)
@@ -73,7 +77,7 @@ def _leap(old: Params, new: Params, stats: Stats, data: Data) -> Float[Array, " 
         G = (G * data.weights) @ data.observed.T / data.column_counts
     free = jnp.maximum(1 - (inference.outer_rows(W) * G).sum(0) / psi, epsilon(psi))
     free *= jnp.minimum(free / LITTLE_FREEDOM, 1)
-    return jnp.maximum(psi + (new.noise_variance - psi) / free, psi / LONGEST_LEAP)
+    return jnp.maximum(psi + (new.noise_variance - psi) / free, psi / LONGEST_STEP)
 
 
 def _first_guess(data: Data, n_components: int, rank: ArrayLike | None, floor: Array) -> Params:
@@ -92,7 +96,7 @@ def _first_guess(data: Data, n_components: int, rank: ArrayLike | None, floor: A
 
 
 @functools.partial(jax.jit, static_argnames=("n_components", "history"))
-@full_precision
+@on_any_device
 def fit(
     data: Data,
     n_components: int,
@@ -128,9 +132,9 @@ def fit(
         params = to_params(vector)
         stats, value = condition(params, data)
         new = expand(m_step(stats, data), stats, data)
-        leap = new._replace(noise_variance=_leap(params, new, stats, data))
+        longer = new._replace(noise_variance=lengthened_noise_step(params, new, stats, data))
         error = resolution(counts, params.noise_variance)
-        return Step(value, error, to_vector(new), to_vector(leap))
+        return Step(value, error, to_vector(new), to_vector(longer))
 
     first = _first_guess(data, n_components, rank, floor)
     if start is not None:
@@ -139,7 +143,7 @@ def fit(
         # EM never revives a factor that has no length.
         better = condition(warm, data)[1] > condition(first, data)[1]
         better &= (W != 0).any(0).sum() == M
-        first = jax.tree.map(lambda a, b: jnp.where(better, a, b), warm, first)
+        first = optax.tree.where(better, warm, first)
     best, info = ascend(update, to_vector(first), status, tol, max_iter, history)
 
     params = to_params(best)
@@ -148,7 +152,7 @@ def fit(
     W = spectrum.first_columns(spectrum.with_positive_peaks(W), rank)
     # With fewer covariances than parameters, many Ψ fit equally well.
     undetermined = too_few_degrees(data, M) | ((D - M) ** 2 < D + M)
-    heywood = params.noise_variance <= 1.01 * floor
+    heywood = at_floor(params.noise_variance, floor)
     stretch = counts @ jnp.log(unit)
     info = info._replace(
         status=judge_noise(info.status, heywood.any(), undetermined),

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from prml_jax import loops
-from prml_jax.implicit import follow_optimum
 from prml_jax.iterate import Info, Status, first_status
-from prml_jax.numerics import full_precision, noise_floor, positive_or
+from prml_jax.numerics import loops
+from prml_jax.numerics.floats import at_floor, noise_floor, positive_or
+from prml_jax.numerics.implicit import follow_optimum
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import spectrum
 from prml_jax.ppca.data import Data, Params
+from prml_jax.ppca.em import maximise_likelihood
 from prml_jax.ppca.inference import condition
-from prml_jax.ppca.solver import maximise_likelihood
 
 Solver = Literal["auto", "em", "eigh"]
 
@@ -49,20 +50,25 @@ def require_rank(data: Data, n_components: int) -> None:
 
 
 def _at_floor(params: Params, data: Data) -> Bool[Array, ""]:
-    return params.noise_variance <= 1.01 * noise_floor(data.variance)
+    return at_floor(params.noise_variance, noise_floor(data.variance))
+
+
+def noise_degrees(residual_count: ArrayLike, n_columns: int, rank: ArrayLike) -> Array:
+    """The degrees of freedom that are left for the noise once μ and W have been fitted."""
+    return jnp.asarray(residual_count - (n_columns - rank) * (rank + 1))
 
 
 def too_few_degrees(data: Data, rank: ArrayLike) -> Bool[Array, ""]:
-    return data.residual_count(rank) - (len(data.centred) - rank) * (rank + 1) <= FEW_DEGREES
+    return noise_degrees(data.residual_count(rank), len(data.centred), rank) <= FEW_DEGREES
 
 
 def judge_noise(
-    status: Int[Array, ""], at_floor: ArrayLike, undetermined: ArrayLike
+    status: Int[Array, ""], floored: ArrayLike, undetermined: ArrayLike
 ) -> Int[Array, ""]:
     """Qualify a converged status where the noise estimate is not to be trusted."""
     converged = status == Status.CONVERGED
     return first_status(
-        (converged & at_floor, Status.NOISE_AT_FLOOR),
+        (converged & floored, Status.NOISE_AT_FLOOR),
         (converged & undetermined, Status.NOISE_UNDETERMINED),
         otherwise=status,
     )
@@ -78,7 +84,7 @@ def _in_closed_form(params: Params, data: Data, status: Int[Array, ""], history:
     return Info(status, jnp.int32(1), value, jnp.where(jnp.arange(history) == 0, value, jnp.nan))
 
 
-@full_precision
+@on_any_device
 def _solve(
     data: Data,
     start: Params | None,
@@ -97,6 +103,7 @@ def _solve(
         info = _in_closed_form(params, data, status, history)
         W = spectrum.with_positive_peaks(params.loadings)
     else:
+        # A large complete table may yield its eigenvectors to a sketch, and then needs no EM.
         found = jnp.bool_(False)
         if start is None and solver == "auto" and complete:
             start, found = spectrum.sketch(data, n_components, rank)
@@ -134,7 +141,7 @@ def _likelihood_nearby(step: Params, context: tuple[Params, Data]) -> Float[Arra
 
 
 @functools.partial(jax.jit, static_argnames=("n_components", "solver", "history"))
-@full_precision
+@on_any_device
 def fit(
     data: Data,
     n_components: int,

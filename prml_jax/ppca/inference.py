@@ -2,24 +2,28 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from prml_jax.gaussian import Gaussian
-from prml_jax.linalg import inverse_roots, inverses, solve_roots
-from prml_jax.numerics import as_float, full_precision
+from prml_jax.numerics.floats import as_float
+from prml_jax.numerics.linalg import inverse_roots, inverses, solve_roots
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
+
+Draws = Float[Array | np.ndarray, "N size"]
 
 
 def outer_rows(W: Float[Array, "D M"]) -> Float[Array, "M*M D"]:
+    """wwᵀ for each row w of W, so that a product with a mask sums the observed ones."""
     return (W.T[:, None] * W.T).reshape(-1, len(W))
 
 
-@full_precision
+@on_any_device
 def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, " N"]]:
     """p(zₙ | xₙ) = N(M⁻¹Wᵀ(xₙ − μ), σ²M⁻¹), (12.42), and its normaliser ln p(xₙ).
 
-    M = WᵀW + σ²I, (12.41), takes only the rows of W that xₙ observes. It is
-    factorised as M/σ².
+    M = WᵀW + σ²I, (12.41), takes only the rows of W that xₙ observes. It is factorised as M/σ².
     """
     mean, W, sigma2 = params
     n_components = W.shape[1]
@@ -29,8 +33,8 @@ def condition(params: Params, data: Data) -> tuple[Stats, Float[Array, " N"]]:
     root, log_det = inverse_roots(WtW.reshape(n_components, n_components, -1) + identity)
 
     x = data.deviations(mean)
-    z = solve_roots(root, W.T / sigma2 @ x)
-    covariance = inverses(root)
+    z = solve_roots(root, W.T / sigma2 @ x)  # (12.54)
+    covariance = inverses(root)  # σ²M⁻¹ of (12.55)
 
     # The residual form of (x − μ)ᵀC⁻¹(x − μ) stays exact however small the noise is.
     quadratic = (data.masked(x - W @ z) ** 2).sum(0) / sigma2 + (z**2).sum(0)
@@ -48,7 +52,7 @@ def _condition_rows(params: Params, X: ArrayLike, complete: bool) -> tuple[Stats
     )
 
 
-@full_precision
+@on_any_device
 def latent_posterior(params: Params, X: ArrayLike, *, complete: bool = False) -> Gaussian:
     """(12.42) for each row of X given its observed entries: means (N, M), covariances (N, M, M)."""
     (mean, covariance), _ = _condition_rows(params, X, complete)
@@ -56,13 +60,13 @@ def latent_posterior(params: Params, X: ArrayLike, *, complete: bool = False) ->
     return Gaussian(mean.T, jnp.moveaxis(covariance, -1, 0))
 
 
-@full_precision
+@on_any_device
 def log_density(params: Params, X: ArrayLike, *, complete: bool = False) -> Float[Array, " N"]:
     """ln p(x), (12.35), of the observed entries of each row of X."""
     return _condition_rows(params, X, complete)[1]
 
 
-@full_precision
+@on_any_device
 def impute(params: Params, X: ArrayLike) -> tuple[Float[Array, "N D"], Float[Array, "N D"]]:
     """X with each gap's conditional mean, and the deviations, which are zero where observed."""
     X = as_float(X)
@@ -73,16 +77,22 @@ def impute(params: Params, X: ArrayLike) -> tuple[Float[Array, "N D"], Float[Arr
     return jnp.where(gap, z.T @ W.T + mean, X), jnp.where(gap, jnp.sqrt(variance), 0)
 
 
-@full_precision
+@on_any_device
 def covariance(params: Params) -> Float[Array, "D D"]:
-    """C = WWᵀ + σ²I, (12.36)."""
+    """C = WWᵀ + σ²I, (12.36). NumPy parameters give a NumPy result."""
     _, W, sigma2 = params
-    return W @ W.T + sigma2 * jnp.eye(len(W), dtype=W.dtype)
+    return W @ W.mT + sigma2 * np.eye(W.shape[-2], dtype=W.dtype)
 
 
-@full_precision
-def sample(key: PRNGKeyArray, params: Params, n_samples: int) -> Float[Array, "n_samples D"]:
-    """x = Wz + μ + ε, (12.33)."""
+@on_any_device
+def generate(params: Params, z: Draws, noise: Draws) -> Float[Array, "N D"]:
+    """x = Wz + μ + ε, (12.33), from standard normal draws for z and for ε/σ."""
     mean, W, sigma2 = params
-    draws = jax.random.normal(key, (n_samples, sum(W.shape)), W.dtype)
-    return draws[:, len(W) :] @ W.T + mean + jnp.sqrt(sigma2) * draws[:, : len(W)]
+    return z @ W.T + mean + sigma2**0.5 * noise
+
+
+def sample(key: PRNGKeyArray, params: Params, n_samples: int) -> Float[Array, "n_samples D"]:
+    """Rows drawn by (12.33)."""
+    D, M = params.loadings.shape
+    draws = jax.random.normal(key, (n_samples, D + M), params.loadings.dtype)
+    return generate(params, draws[:, D:], draws[:, :D])

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prml_jax.linalg import inverse_roots
-from prml_jax.numerics import full_precision
+from prml_jax.numerics.linalg import inverse_roots
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
 
 
-@full_precision
+@on_any_device
 def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
     """ln N(xₙ | μ, C), (12.35), of each row's observed entries, C = WWᵀ + σ²I, (12.36).
 
@@ -27,13 +27,13 @@ def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
     return -0.5 * (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
 
 
-@full_precision
+@on_any_device
 def log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
     """Σₙ ln N(xₙ | μ, C), (12.43), over each row's observed entries."""
     return data.weights @ _log_densities(params, data)
 
 
-@full_precision
+@on_any_device
 def factor_log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
     """Σₙ ln N(xₙ | μ, C) with C = WWᵀ + Ψ, (12.65), by the change of variables to Ψ^(−½)x."""
     mean, W, psi = params
@@ -42,7 +42,7 @@ def factor_log_likelihood(params: Params, data: Data) -> Float[Array, ""]:
     return log_likelihood(changed, data.divided(root)) - data.column_counts @ jnp.log(root)
 
 
-@full_precision
+@on_any_device
 def mixture_log_likelihood(
     weights: Float[Array, " K"], clusters: Params, data: Data
 ) -> Float[Array, ""]:
@@ -51,7 +51,7 @@ def mixture_log_likelihood(
     return data.weights @ jax.nn.logsumexp(jnp.log(weights)[:, None] + each, axis=0)
 
 
-@full_precision
+@on_any_device
 def expected_log_likelihood(params: Params, stats: Stats, data: Data) -> Float[Array, ""]:
     """E[ln p(X, Z | μ, W, σ²)], (12.53), over each row's observed entries."""
     mean, W, sigma2 = params

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from prml_jax import loops
 from prml_jax.iterate import Status, first_status, iterate
-from prml_jax.linalg import inverse_root
-from prml_jax.numerics import epsilon, full_precision, positive_or
+from prml_jax.numerics import loops
+from prml_jax.numerics.floats import epsilon, positive_or
+from prml_jax.numerics.linalg import inverse_root
+from prml_jax.numerics.tracing import on_any_device
 
 Rotation = Literal["varimax", "promax"] | None
 
@@ -29,7 +30,7 @@ def best_angle(x: Float[Array, " D"], y: Float[Array, " D"]) -> Float[Array, ""]
     return jnp.arctan2(2 * (u * v).sum(), (u**2 - v**2).sum()) / 4
 
 
-@full_precision
+@on_any_device
 def varimax(L: Float[Array, "D M"]) -> Float[Array, "M M"]:
     """The orthogonal T that maximises the `simplicity` of LT, with L's rows at unit length."""
     D, M = L.shape
@@ -63,7 +64,7 @@ def _least_squares(A: Float[Array, "D M"], B: Float[Array, "D K"]) -> Float[Arra
     return root.T @ (root @ (A.T @ B))
 
 
-@full_precision
+@on_any_device
 def rotate(L: Float[Array, "D M"], rotation: Rotation) -> Float[Array, "M M"]:
     """A such that the factors Az, each of unit variance, have the rotated loadings LA⁻¹.
 

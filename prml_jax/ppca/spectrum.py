@@ -4,9 +4,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from prml_jax.linalg import transposed
-from prml_jax.numerics import full_precision, noise_floor, positive_or
-from prml_jax.ppca import subspace
+from prml_jax.numerics import subspace
+from prml_jax.numerics.floats import noise_floor, positive_or
+from prml_jax.numerics.linalg import transposed
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params
 
 OVERSAMPLING = 10
@@ -45,7 +46,7 @@ def _from_eigenpairs(
     return Params(data.sample_mean, axes * jnp.sqrt(jnp.maximum(values - sigma2, 0)), sigma2)
 
 
-@full_precision
+@on_any_device
 def closed_form(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
     """The maximum of the likelihood, (12.45)-(12.46), for complete data.
 
@@ -54,7 +55,7 @@ def closed_form(data: Data, n_components: int, rank: ArrayLike | None = None) ->
     return _from_eigenpairs(*_eigenpairs(data, n_components), data, rank)
 
 
-@full_precision
+@on_any_device
 def sketch(
     data: Data, n_components: int, rank: ArrayLike | None = None, tolerance: float = 0
 ) -> tuple[Params, Bool[Array, ""]]:
@@ -71,7 +72,7 @@ def sketch(
     return _from_eigenpairs(shares * total / data.weights.sum(), axes, data, rank), found
 
 
-@full_precision
+@on_any_device
 def first_guess(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
     """Roughly `closed_form`, as a start for EM."""
     if min(data.centred.shape) > EIGH_LIMIT_FOR_START:

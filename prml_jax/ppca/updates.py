@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prml_jax.linalg import inverse_root, inverse_roots, solve_roots
-from prml_jax.numerics import full_precision
+from prml_jax.numerics.linalg import inverse_root, inverse_roots, solve_roots
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
 from prml_jax.ppca.inference import condition
 
@@ -34,7 +34,7 @@ def e_step(params: Params, data: Data) -> Stats:
     return condition(params, data)[0]
 
 
-@full_precision
+@on_any_device
 def sums(stats: Stats, data: Data) -> Sums:
     M, N = len(stats.mean), data.weights.sum()
     weighted_z, all_z = stats.mean * data.weights, stats.mean @ data.weights
@@ -50,11 +50,9 @@ def sums(stats: Stats, data: Data) -> Sums:
     return Sums(data.column_counts, data.column_squares, xz, z, zz, N, all_z, all_zz)
 
 
-@full_precision
+@on_any_device
 def regress(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -> Params:
     """Each column regressed on z: its μ, its row of W and its own mean squared residual.
-
-        W = [Σₙ (xₙ − x̄) E[zₙ]ᵀ] [Σₙ E[zₙzₙᵀ] + diag(ridge)]⁻¹                (12.56), (12.63)
 
     The book has μ = x̄, where the E[zₙ] sum to zero. Here z is measured from its mean z̄, and
     μ = x̄ − Wz̄, which holds from any start. With gaps, μ is then no longer the column mean.
@@ -63,18 +61,19 @@ def regress(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -
     xz_mean, z_mean = total.xz / counts, total.z / counts
     z_covariance = total.zz / counts - z_mean[:, None] * z_mean
     if ridge is not None:
-        z_covariance += jnp.diag(ridge)[..., None] / counts
+        z_covariance += jnp.diag(ridge)[..., None] / counts  # (12.63)
 
-    Wt = solve_roots(inverse_roots(z_covariance)[0], xz_mean)
-    # At this W the trace in (12.57) cancels one of its two cross terms, but for the ridge.
-    residuals = total.squares / counts - (Wt * xz_mean).sum(0)
+    Wt = solve_roots(inverse_roots(z_covariance)[0], xz_mean)  # (12.56)
+    # At this W the trace term of the noise's update cancels one of its two cross terms.
+    residuals = total.squares / counts - (Wt * xz_mean).sum(0)  # (12.57) and (12.70), by column
     if ridge is not None:
         residuals -= ridge @ Wt**2 / counts
     return Params(sample_mean - (Wt * z_mean).sum(0), Wt.T, residuals)
 
 
-def _pooled(columns: Params, counts: Float[Array, " D"]) -> Params:
-    return columns._replace(noise_variance=(counts * columns.noise_variance).sum() / counts.sum())
+def _pooled(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -> Params:
+    mean, W, residuals = regress(total, sample_mean, ridge)
+    return Params(mean, W, (total.counts * residuals).sum() / total.counts.sum())  # (12.57)
 
 
 def m_step(stats: Stats, data: Data, ridge: Ridge = None) -> Params:
@@ -85,11 +84,7 @@ def m_step(stats: Stats, data: Data, ridge: Ridge = None) -> Params:
 
     A `ridge` of σ²α makes it Bayesian PCA's (12.63).
     """
-    return m_step_on(sums(stats, data), data.sample_mean, ridge)
-
-
-def m_step_on(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -> Params:
-    return _pooled(regress(total, sample_mean, ridge), total.counts)
+    return _pooled(sums(stats, data), data.sample_mean, ridge)
 
 
 def expand(params: Params, stats: Stats, data: Data) -> Params:
@@ -98,11 +93,11 @@ def expand(params: Params, stats: Stats, data: Data) -> Params:
     μ + Wm and W chol(C) describe the same distribution with z standard normal again. The likelihood
     still never falls, and EM takes a few steps in place of hundreds.
     """
-    return expand_on(params, sums(stats, data))
+    return _expanded(params, sums(stats, data))
 
 
-@full_precision
-def expand_on(params: Params, total: Sums) -> Params:
+@on_any_device
+def _expanded(params: Params, total: Sums) -> Params:
     mean = total.all_z / total.all_rows
     covariance = total.all_zz / total.all_rows - mean[:, None] * mean
     factor = (inverse_root(covariance)[0] @ covariance).T
@@ -110,12 +105,9 @@ def expand_on(params: Params, total: Sums) -> Params:
     return Params(params.mean + W @ mean, W @ factor, params.noise_variance)
 
 
-def expanded_m_step_on(total: Sums, sample_mean: Float[Array, " D"]) -> Params:
-    return expand_on(m_step_on(total, sample_mean), total)
-
-
-def expanded_m_step(stats: Stats, data: Data) -> Params:
-    return expanded_m_step_on(sums(stats, data), data.sample_mean)
+def expanded_m_step(total: Sums, sample_mean: Float[Array, " D"]) -> Params:
+    """`m_step` and then `expand`, which is what every fit by EM runs."""
+    return _expanded(_pooled(total, sample_mean), total)
 
 
 def em_step(params: Params, data: Data) -> Params:

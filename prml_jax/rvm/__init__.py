@@ -1,19 +1,17 @@
 """The relevance vector machine (PRML 7.2) as pure functions, safe under jit, vmap and grad."""
 
-from prml_jax.rvm.classification import Classifier, fit_classifier
-from prml_jax.rvm.data import Data, Params, init, prepare
-from prml_jax.rvm.fitting import Fit, fit
+from prml_jax.rvm.data import Data, Params, Rows, init, prepare
+from prml_jax.rvm.fitting import Classifier, Fit, fit, fit_classifier
 from prml_jax.rvm.inference import Posterior, posterior, predictive
 from prml_jax.rvm.kernels import Kernel
-from prml_jax.rvm.laplace import laplace_posterior, linearise, log_odds
-from prml_jax.rvm.model import Rows
+from prml_jax.rvm.likelihoods.bernoulli import laplace_posterior, linearise, log_odds
 from prml_jax.rvm.objectives import (
     expected_log_likelihood,
     log_evidence,
     log_evidence_of_variances,
     log_posterior,
 )
-from prml_jax.rvm.solver import sequential_step
+from prml_jax.rvm.solver.evidence import sequential_step
 from prml_jax.rvm.updates import best_prior_variance, e_step, em_step, m_step, mackay_step
 
 __all__ = [

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from prml_jax.numerics import as_float, centre, full_precision, positive_or, root_weights
+from prml_jax.numerics.floats import as_float, centre, positive_or, root_weights
+from prml_jax.numerics.tracing import on_any_device
 
 
 class Params(NamedTuple):
@@ -14,6 +15,30 @@ class Params(NamedTuple):
 
     alpha: Float[Array, " M"]
     beta: Float[Array, ""]
+
+    def times_exp(self, logs: "Params") -> "Params":
+        """α and β times exp(`logs`). A pruned basis stays pruned, with zero derivative."""
+        kept = jnp.isfinite(self.alpha)
+        alpha = jnp.where(kept, self.alpha, 1) * jnp.exp(logs.alpha)
+        return Params(jnp.where(kept, alpha, jnp.inf), self.beta * jnp.exp(logs.beta))
+
+
+class Rows(NamedTuple):
+    """The design matrix Φ, the targets t, and how many times each row counts."""
+
+    design: Float[Array, "N M"]
+    targets: Float[Array, " N"]
+    weights: Float[Array, " N"]
+
+    def without_unused(self) -> "Rows":
+        """With zeros in the rows of no weight, which may hold anything."""
+        used = self.weights > 0
+        return Rows(
+            jnp.where(used, self.design.T, 0).T, jnp.where(used, self.targets, 0), self.weights
+        )
+
+    def with_bases(self, index: Int[Array, " K"]) -> "Rows":
+        return self._replace(design=self.design.T[index].T)
 
 
 class Data(NamedTuple):
@@ -31,7 +56,7 @@ class Data(NamedTuple):
     intercept_leverage: Float[Array, ""]  # 1/N with an intercept, 0 without
 
 
-@full_precision
+@on_any_device
 def prepare(
     design: ArrayLike,
     targets: ArrayLike,

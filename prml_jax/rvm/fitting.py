@@ -1,4 +1,4 @@
-"""`fit`: the evidence's maximiser, as a function that `jax.grad` passes through."""
+"""The public fits to a design matrix. `jax.grad` passes through that for regression."""
 
 import functools
 from typing import NamedTuple, get_args
@@ -8,13 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax.implicit import follow_optimum
 from prml_jax.iterate import Info, Status
-from prml_jax.numerics import full_precision
-from prml_jax.rvm.data import Data, Params, kept_first, restrict
-from prml_jax.rvm.inference import posterior
-from prml_jax.rvm.rounds import Solver
-from prml_jax.rvm.solver import maximise_evidence
+from prml_jax.numerics.implicit import follow_optimum
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Data, Params, Rows, kept_first, restrict
+from prml_jax.rvm.inference import Posterior, posterior
+from prml_jax.rvm.likelihoods.bernoulli import BERNOULLI
+from prml_jax.rvm.model import Settings
+from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.solver.evidence import maximise_evidence
 
 
 class Fit(NamedTuple):
@@ -22,23 +24,16 @@ class Fit(NamedTuple):
     info: Info
 
 
-def rescaled(params: Params, log_factor: Params) -> Params:
-    """`params` times exp(`log_factor`); a pruned basis stays pruned, with zero derivative."""
-    kept = jnp.isfinite(params.alpha)
-    alpha = jnp.where(kept, params.alpha, 1) * jnp.exp(log_factor.alpha)
-    return Params(jnp.where(kept, alpha, jnp.inf), params.beta * jnp.exp(log_factor.beta))
-
-
 def _evidence_nearby(log_factor: Params, context: tuple[Params, Params, Data]) -> Float[Array, ""]:
     """(7.85) around a fit. `held` is 1 for what may not vary, which a quadratic pins in place."""
     params, held, data = context
     free = jax.tree.map(lambda step, held: step * (1 - held), log_factor, held)
     pin = (held.alpha * log_factor.alpha**2).sum() + held.beta * log_factor.beta**2
-    return posterior(rescaled(params, free), data).log_evidence - pin
+    return posterior(params.times_exp(free), data).log_evidence - pin
 
 
 @functools.partial(jax.jit, static_argnames=("solver", "max_active", "history"))
-@full_precision
+@on_any_device
 def fit(
     data: Data,
     start: Params | None = None,
@@ -82,5 +77,44 @@ def fit(
         info.objective,
         (kept, jax.tree.map(lambda flag: flag.astype(noise.dtype), held), restrict(data, index)),
     )
-    alpha, beta = rescaled(kept, log_factor)
+    alpha, beta = kept.times_exp(log_factor)
     return Fit(Params(params.alpha.at[index].set(alpha), beta), info._replace(objective=evidence))
+
+
+class Classifier(NamedTuple):
+    """α for each basis, infinite if it was pruned, and the Laplace approximation under it."""
+
+    alpha: Float[Array, " M"]
+    posterior: Posterior
+    info: Info
+
+
+@functools.partial(jax.jit, static_argnames=("solver", "max_active"))
+@on_any_device
+def fit_classifier(
+    rows: Rows,
+    start: Float[Array, " M"] | None = None,
+    *,
+    fit_intercept: ArrayLike = False,
+    solver: Solver = "sequential",
+    tol: ArrayLike = 1e-6,
+    max_iter: ArrayLike = 10_000,
+    max_active: int | None = None,
+) -> Classifier:
+    """Learn α for a two-class model, from the α in `start` or from the empty model.
+
+    The options are `fit`'s. The status is TOO_FEW_ROWS if one class has no row. For gradients,
+    pass the result's α to `laplace_posterior`.
+    """
+    n_bases = rows.design.shape[1]
+    settings, slots = Settings(fit_intercept, 1, tol, max_iter), min(max_active or n_bases, n_bases)
+    earlier = None if start is None else Params(start, jnp.ones((), start.dtype))
+    model, info, _ = BERNOULLI.fit(rows, earlier, settings, solver, slots)
+
+    def to_bases(values: Float[Array, "*rows K"]) -> Float[Array, "*rows M"]:
+        zeros = jnp.zeros((*values.shape[:-1], n_bases), values.dtype)
+        return zeros.at[..., model.basis].add(values * jnp.isfinite(model.alpha))
+
+    each = ("mean", "root", "design_mean")
+    posterior = model.posterior._replace(**{n: to_bases(getattr(model.posterior, n)) for n in each})
+    return Classifier(model.carried_to(model.basis, n_bases).alpha, posterior, info)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax.numerics import full_precision
-from prml_jax.rvm.inference import predictive
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.inference import predictive, well_determined
 from prml_jax.rvm.model import SparseModel
 
 # A weight that was chosen from many, with its α tuned too, costs this many degrees of freedom.
@@ -22,7 +22,7 @@ class Training(NamedTuple):
     weights: Float[Array, " N"]
 
 
-@full_precision
+@on_any_device
 def _augmentation(model: SparseModel, training: Training, inputs: Float[Array, "Q D"]) -> Array:
     """The variance that one more basis, centred on each new point, would add.
 
@@ -48,8 +48,7 @@ def student(
 ) -> tuple[Array, Array, Array]:
     """The location, scale and degrees of freedom at each point. `learned` is about the noise."""
     mean, variance = predictive(model.posterior, model.design(inputs))
-    alpha = jnp.where(jnp.isfinite(model.alpha), model.alpha, jnp.nan)
-    determined = jnp.nansum(1 - alpha * (model.posterior.root**2).sum(0))  # Σγ, (7.89)
+    determined = well_determined(model.alpha, model.posterior).sum()
 
     left = model.n_rows - COST_OF_A_WEIGHT * determined
     degrees = jnp.maximum(left, LEAST_DEGREES)

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax import loops
-from prml_jax.linalg import sum_leading
-from prml_jax.numerics import as_float, centre, full_precision, positive_or
+from prml_jax.numerics import loops
+from prml_jax.numerics.floats import as_float, centre, positive_or
+from prml_jax.numerics.linalg import sum_leading
+from prml_jax.numerics.tracing import on_any_device
 
 KERNEL_NAMES = ("rbf", "laplacian", "matern", "linear", "poly")
 MATERN_ORDERS = (0.5, 1.5, 2.5)
+# Distances over more columns than this are summed in a loop, which keeps compilation short.
 FUSED_COLUMNS = 16
 
 
@@ -53,7 +55,7 @@ class Kernel:
         penalty = jnp.abs if self.name == "laplacian" else jnp.square
         return _weighted_distance(penalty, x, y, self._widths(x))
 
-    @full_precision
+    @on_any_device
     def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "N M"]:
         """The kernel between the rows of x, (N, D), and of y, (M, D)."""
         x, y = as_float(x), as_float(y)
@@ -80,7 +82,7 @@ def _weighted_distance(
 
     def terms(x_part: Array, y_part: Array, gamma_part: Array) -> Array:
         parts = zip(x_part, y_part, gamma_part, strict=True)
-        # With 0γ in them, XLA cannot lift the N×M×D differences out of a loop over widths.
+        # Adding 0γ stops XLA from hoisting all N×M×D differences out of a loop over widths.
         return sum_leading([g * penalty((x_d + 0 * g)[:, None] - y_d) for x_d, y_d, g in parts])
 
     if len(gamma) <= FUSED_COLUMNS:

@@ -1,150 +1,158 @@
-"""The Laplace approximation to a logistic model's weight posterior, at given α (PRML 7.2.3).
+"""The Laplace approximation to the weight posterior at given α (PRML 7.2.3, 4.4).
 
-Rows hold the design matrix, targets that are 1 for the class and 0 for the rest, and frequencies.
+It serves any likelihood that is log-concave in the activation a = wᵀφ + intercept.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from prml_jax import loops
 from prml_jax.iterate import Status, first_status, iterate
-from prml_jax.numerics import epsilon, full_precision, positive_or
-from prml_jax.rvm.data import Data, Params, prepare
+from prml_jax.numerics import loops
+from prml_jax.numerics.floats import epsilon, positive_or
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Data, Params, Rows, prepare
 from prml_jax.rvm.inference import Posterior, posterior, predictive
-from prml_jax.rvm.model import Rows
 
-MOST_NEWTON_STEPS = 100
-MOST_HALVINGS = 40
+# Bounds that only a fit which has broken down reaches.
+MOST_NEWTON_STEPS, MOST_HALVINGS = 100, 40
+
+
+class LogConcave(Protocol):
+    """p(t | a), for each row."""
+
+    def log_likelihood(self, a: Array, t: Array) -> Array: ...
+
+    def slope_and_curvature(self, a: Array, t: Array) -> tuple[Array, Array]:
+        """The first derivative of `log_likelihood` in a, and minus the second."""
+
+    def has_mode(self, rows: Rows) -> Bool[Array, ""]:
+        """Whether these targets bound an intercept with a flat prior."""
 
 
 class Point(NamedTuple):
-    """Weights, and the activation a = wᵀφ + intercept that they give each row."""
+    """Weights, and the activation that they give each row."""
 
     weights: Float[Array, " K"]
     activations: Float[Array, " N"]
 
 
-def linearise(activations: Float[Array, " N"], rows: Rows) -> Rows:
-    """The regression with unit noise that has the same slope and curvature at `activations`.
+def quadratic_rows(rows: Rows, activations: Array, slope: Array, curvature: Array) -> Rows:
+    """The regression with unit noise that has this slope and curvature at `activations`.
 
     Its row weights are B of (7.111) and its targets are t̂ = Φw + B⁻¹(t − y), (7.117).
     """
-    y, not_y = jax.nn.sigmoid(activations), jax.nn.sigmoid(-activations)
-    error = rows.targets * not_y - (1 - rows.targets) * y
     # Far on the wrong side, a row's t̂ would swamp all the others. The slope stays exact.
-    curvature = jnp.maximum(y * not_y, epsilon(error) ** 0.5 * error**2)
-    counts = curvature > epsilon(error) ** 2
-    targets = activations + error / jnp.where(counts, curvature, 1)
-    return Rows(rows.inputs, targets, jnp.where(counts, rows.weights * curvature, 0))
+    curvature = jnp.maximum(curvature, epsilon(slope) ** 0.5 * slope**2)
+    counts = curvature > epsilon(slope) ** 2
+    targets = activations + slope / jnp.where(counts, curvature, 1)
+    return Rows(rows.design, targets, jnp.where(counts, rows.weights * curvature, 0))
 
 
-def as_regression(activations: Float[Array, " N"], rows: Rows, fit_intercept: ArrayLike) -> Data:
+def linearise(likelihood: LogConcave, activations: Float[Array, " N"], rows: Rows) -> Rows:
+    derivatives = likelihood.slope_and_curvature(activations, rows.targets)
+    return quadratic_rows(rows, activations, *derivatives)
+
+
+def as_regression(
+    likelihood: LogConcave, activations: Float[Array, " N"], rows: Rows, fit_intercept: ArrayLike
+) -> Data:
     """`linearise` as `Data`, on which (7.85) with β = 1 is (7.118) up to a constant."""
-    data = prepare(*linearise(activations, rows), fit_intercept=fit_intercept)
+    data = prepare(*linearise(likelihood, activations, rows), fit_intercept=fit_intercept)
     return data._replace(n_rows=rows.weights.sum())
 
 
-def without_unused(rows: Rows) -> Rows:
-    """Zeros in the rows of no weight, which may hold anything."""
-    used = rows.weights > 0
-    return Rows(jnp.where(used, rows.inputs.T, 0).T, jnp.where(used, rows.targets, 0), rows.weights)
+def _log_posterior(likelihood: LogConcave, point: Point, alpha: Array, rows: Rows) -> Array:
+    """(7.109), from activations that are already at hand."""
+    fit = rows.weights @ likelihood.log_likelihood(point.activations, rows.targets)
+    return fit - jnp.where(jnp.isinf(alpha), 0, alpha) @ point.weights**2 / 2
 
 
-def _height(point: Point, alpha: Float[Array, " K"], rows: Rows) -> Float[Array, ""]:
-    """(7.109), from activations already at hand and in terms that cannot cancel."""
-    w, a = point
-    loss = (
-        jnp.log1p(jnp.exp(jnp.where(a > 0, -a, a)))
-        + jnp.where(a > 0, 1 - rows.targets, -rows.targets) * a
-    )
-    return -rows.weights @ loss - jnp.where(jnp.isinf(alpha), 0, alpha) @ w**2 / 2
-
-
-def newton_step(
-    activations: Float[Array, " N"], alpha: Float[Array, " K"], rows: Rows, fit_intercept: ArrayLike
+def _irls_step(
+    likelihood: LogConcave, activations: Array, alpha: Array, rows: Rows, fit_intercept: ArrayLike
 ) -> tuple[Point, Posterior]:
-    """One step of IRLS, by (7.110)-(7.111). At the mode it gives w* and Σ of (7.112)-(7.113).
+    """One Newton step, by (7.110)-(7.111). At the mode it gives w* and Σ of (7.112)-(7.113).
 
     The posterior's evidence is (7.114), with the determinant taken at `activations`.
     """
-    data = as_regression(activations, rows, fit_intercept)
+    data = as_regression(likelihood, activations, rows, fit_intercept)
     gaussian = posterior(Params(alpha, jnp.ones((), alpha.dtype)), data)
-    point = Point(gaussian.mean, predictive(gaussian, rows.inputs)[0])
+    point = Point(gaussian.mean, predictive(gaussian, rows.design)[0])
     kept = jnp.isfinite(alpha)
-    # ln|AΣ|, from Σ's root, which is triangular.
+    # ln|AΣ|, from Σ's root, which is triangular; then the intercept's own width.
     narrowing = jnp.diagonal(gaussian.root) ** 2 * jnp.where(kept, alpha, 1)
     volume = jnp.log(jnp.where(kept, narrowing, 1)).sum()
     volume += jnp.log(positive_or(2 * jnp.pi * data.intercept_leverage, 1))
-    return point, gaussian._replace(log_evidence=_height(point, alpha, rows) + volume / 2)
+    evidence = _log_posterior(likelihood, point, alpha, rows) + volume / 2
+    return point, gaussian._replace(log_evidence=evidence)
 
 
-@full_precision
+@on_any_device
 def find_mode(
-    start: Point, alpha: Float[Array, " K"], rows: Rows, fit_intercept: ArrayLike, tol: ArrayLike
+    likelihood: LogConcave,
+    start: Point,
+    alpha: Float[Array, " K"],
+    rows: Rows,
+    fit_intercept: ArrayLike,
+    tol: ArrayLike,
 ) -> tuple[Point, Posterior]:
     """Newton's method from `start`, until a step promises less than `tol` nats."""
     precision = jnp.where(jnp.isinf(alpha), 0, alpha)
 
+    def value_at(point: Point) -> Float[Array, ""]:
+        return _log_posterior(likelihood, point, alpha, rows)
+
     def step(state: tuple[Point, Array, Posterior]) -> tuple[tuple, Array, Array]:
-        old, height, _ = state
-        new, gaussian = newton_step(old.activations, alpha, rows, fit_intercept)
+        old, value, _ = state
+        new, gaussian = _irls_step(likelihood, old.activations, alpha, rows, fit_intercept)
         move = jax.tree.map(jnp.subtract, new, old)
-        curvature = linearise(old.activations, rows).weights
+        curvature = linearise(likelihood, old.activations, rows).weights
         promised = (curvature @ move.activations**2 + precision @ move.weights**2) / 2
-        rounding = 16 * epsilon(height) * (1 - height)
+        rounding = 16 * epsilon(value) * (1 + jnp.abs(value))
 
         def halve(trial: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
             point = jax.tree.map(lambda a, b: (a + b) / 2, old, trial[0])
-            return point, _height(point, alpha, rows), trial[2] + 1
+            return point, value_at(point), trial[2] + 1
 
-        new, new_height, _ = loops.while_loop(
-            lambda trial: (trial[1] < height - rounding) & (trial[2] < MOST_HALVINGS),
+        new, new_value, _ = loops.while_loop(
+            lambda trial: (trial[1] < value - rounding) & (trial[2] < MOST_HALVINGS),
             halve,
-            (new, _height(new, alpha, rows), jnp.int32(0)),
+            (new, value_at(new), jnp.int32(0)),
         )
-        done = (promised <= tol + rounding) | (new_height <= height)
-        status = first_status((done, Status.CONVERGED))
-        return (new, new_height, gaussian), new_height, status
+        done = (promised <= tol + rounding) | (new_value <= value)
+        return (new, new_value, gaussian), new_value, first_status((done, Status.CONVERGED))
 
-    # From a start that is worse than no model, every row can be saturated.
+    # From a start that is worse than zero weights, every row can be saturated.
     origin = jax.tree.map(jnp.zeros_like, start)
-    height, plain = _height(start, alpha, rows), _height(origin, alpha, rows)
-    start = jax.tree.map(lambda a, b: jnp.where(height > plain, a, b), start, origin)
-    height = jnp.fmax(height, plain)
-    zeros, zero = jnp.zeros_like(alpha), jnp.zeros_like(height)
+    at_start, at_origin = value_at(start), value_at(origin)
+    start, value = (
+        optax.tree.where(at_start > at_origin, start, origin),
+        jnp.fmax(at_start, at_origin),
+    )
+    zeros, zero = jnp.zeros_like(alpha), jnp.zeros_like(value)
     blank = Posterior(zeros, jnp.diag(zeros), zero + 1, zeros, zero, zero, zero)
     (mode, _, gaussian), _ = iterate(
         step,
-        (start, height, blank),
+        (start, value, blank),
         status=first_status(),
-        objective=height,
+        objective=value,
         max_iter=MOST_NEWTON_STEPS,
     )
     return mode, gaussian
 
 
-@full_precision
-def laplace_posterior(
-    alpha: Float[Array, " M"], rows: Rows, fit_intercept: ArrayLike = False
+@on_any_device
+def approximation(
+    likelihood: LogConcave, alpha: Float[Array, " M"], rows: Rows, fit_intercept: ArrayLike
 ) -> Posterior:
     """N(w | w*, Σ) of (7.112)-(7.113), and the evidence (7.114). Differentiable in α and Φ."""
-    rows = without_unused(rows)
+    rows = rows.without_unused()
     origin = Point(jnp.zeros_like(alpha), jnp.zeros_like(rows.targets))
-    mode, _ = find_mode(origin, *lax.stop_gradient((alpha, rows)), fit_intercept, 0)
+    mode, _ = find_mode(likelihood, origin, *lax.stop_gradient((alpha, rows)), fit_intercept, 0)
     # A Newton step from the mode stays there, and has the mode's own derivative.
-    mode, _ = newton_step(mode.activations, alpha, rows, fit_intercept)
-    return newton_step(mode.activations, alpha, rows, fit_intercept)[1]
-
-
-def log_odds(posterior: Posterior, design: Float[Array, "*points M"]) -> Float[Array, "*points"]:
-    """κ(σ²)μ for each row φ of `design`, whose sigmoid is the class's probability, (4.155).
-
-    μ and σ² are the moments of wᵀφ, (4.149)-(4.150). With κ = (1 + πσ²/8)^−½, (4.154), σ(κμ) is
-    close to the mean of σ(wᵀφ) over the weights, (4.153).
-    """
-    mean, variance = predictive(posterior, design)
-    return mean * lax.rsqrt(1 + jnp.pi * (variance - posterior.noise_variance) / 8)
+    mode, _ = _irls_step(likelihood, mode.activations, alpha, rows, fit_intercept)
+    return _irls_step(likelihood, mode.activations, alpha, rows, fit_intercept)[1]

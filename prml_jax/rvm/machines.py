@@ -1,57 +1,62 @@
-"""From rows to a sparse model, with the given columns or a kernel at each row as the bases."""
+"""From inputs to a sparse model, with the columns or a kernel at each row as the bases."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax.iterate import Info
-from prml_jax.rvm.candidates import spread_out
+from prml_jax.iterate import Info, Status, first_status
 from prml_jax.rvm.data import Params
 from prml_jax.rvm.kernels import Kernel, column_moments, scale_gamma
-from prml_jax.rvm.lowrank import regress_on_root
-from prml_jax.rvm.model import Centres, Rows, Settings, SparseModel
-from prml_jax.rvm.reach import Reach, reach
-from prml_jax.rvm.regression import log_evidence_at, regress, with_cause
+from prml_jax.rvm.likelihoods.base import Likelihood
+from prml_jax.rvm.likelihoods.gaussian import GAUSSIAN
+from prml_jax.rvm.model import Centres, Dataset, Settings, SparseModel
+from prml_jax.rvm.reach import WidthLimits, width_limits
+from prml_jax.rvm.reduction import kernel_root, spread_out
 from prml_jax.rvm.relevance import climb_widths
-from prml_jax.rvm.repeats import distinct_rows, gather_bursts
-from prml_jax.rvm.rounds import Solver
+from prml_jax.rvm.repeats import gather_bursts
+from prml_jax.rvm.solver import Solver
 from prml_jax.rvm.width import Exponents, Ladder, Trial, search_width
 
 
-class Task(NamedTuple):
-    """A fit to a design matrix, with its merit; the evidence for learning widths; the row count."""
-
-    fit: Callable[[Rows, Params | None, Settings, Solver, int], tuple[SparseModel, Info, Array]]
-    log_evidence: Callable[[Params, Rows, Settings], Float[Array, ""]]
-    count_rows: Callable[[Rows, ArrayLike], Float[Array, ""]]
-    copy_cost: float = 1.0  # see `Trial`
-    finish: Callable[[SparseModel, Rows, Settings], SparseModel] = lambda model, *_: model
-
-
-REGRESSION = Task(regress, log_evidence_at, distinct_rows)
-
-
 def fit_columns(
-    rows: Rows,
+    dataset: Dataset,
     earlier: SparseModel | None,
     settings: Settings,
     *,
+    likelihood: Likelihood,
     solver: Solver,
     slots: int,
-    task: Task = REGRESSION,
 ) -> tuple[SparseModel, Info]:
     """Fit with the columns of the inputs as the bases."""
-    start = earlier and earlier.carried_to(earlier.basis, rows.inputs.shape[1])
-    trial = Trial(*task.fit(rows, start, settings, solver, slots), task.count_rows(rows, 0))
-    model, info = with_cause(trial, rows, settings)
-    return task.finish(model, rows, settings), info
+    start = earlier and earlier.carried_to(earlier.basis, dataset.inputs.shape[1])
+    fit = likelihood.fit(dataset.with_design(dataset.inputs), start, settings, solver, slots)
+    return _finished(likelihood, Trial(*fit, likelihood.count_rows(dataset, 0)), dataset, settings)
+
+
+def _finished(
+    likelihood: Likelihood, trial: Trial, dataset: Dataset, settings: Settings
+) -> tuple[SparseModel, Info]:
+    """The model ready to predict, with a status that tells bad values from an overflow."""
+    model, info, *_ = trial
+    learned = (info.status == Status.CONVERGED) & jnp.isnan(settings.noise_variance)
+    finite = jnp.isfinite(dataset.inputs).all(1) & jnp.isfinite(dataset.targets)
+    overflowed = ~jnp.isfinite(model.posterior.log_evidence) | (info.status == Status.NON_FINITE)
+    copies = trial.n_distinct < model.n_rows
+    status = first_status(
+        (((dataset.weights > 0) & ~finite).any(), Status.NON_FINITE),
+        (~(dataset.weights.sum() >= 2), Status.TOO_FEW_ROWS),
+        (overflowed & (info.status < Status.SLOTS_FULL), Status.BREAKDOWN),
+        (learned & trial.interpolates & copies, Status.NOISE_UNDETERMINED),
+        otherwise=info.status,
+    )
+    rows = dataset.with_design(model.design(dataset.inputs))
+    return likelihood.for_prediction(model, rows, settings), info._replace(status=status)
 
 
 def _warm_start(
-    earlier: SparseModel | None, candidates: Rows, metric: Kernel, searching: bool
+    earlier: SparseModel | None, candidates: Dataset, metric: Kernel, searching: bool
 ) -> Callable[[Kernel], Params | None]:
     """Where a fit with a given kernel starts: from the `earlier` vectors, at the nearest rows.
 
@@ -71,33 +76,33 @@ def _warm_start(
 
 
 def fit_kernel(
-    rows: Rows,
+    dataset: Dataset,
     earlier: SparseModel | None,
     settings: Settings,
     kernel: Kernel,
     relative: ArrayLike,
     *,
+    likelihood: Likelihood,
     solver: Solver,
     slots: int,
     n_candidates: int,
     ladder: Ladder | None = None,
     each_column: bool = False,
     rank: int | None = None,
-    task: Task = REGRESSION,
 ) -> tuple[SparseModel, Info]:
     """Fit with kernels at `n_candidates` rows as the bases.
 
     If `relative`, gamma multiplies `scale_gamma`'s. A `ladder` is searched for the width, and
-    `each_column` then learns one for each. A `rank` is for `regress_on_root`.
+    `each_column` then learns one for each. With a `rank`, a root replaces the kernel matrix.
     """
-    used, searching = rows.weights > 0, ladder is not None
-    inputs = jnp.where(used[:, None], rows.inputs, 0)
-    mean, variance = column_moments(inputs, rows.weights, trimmed=searching)
+    used, searching = dataset.weights > 0, ladder is not None
+    inputs = jnp.where(used[:, None], dataset.inputs, 0)
+    mean, variance = column_moments(inputs, dataset.weights, trimmed=searching)
     scale = scale_gamma(kernel, variance)
     metric, pool = Kernel("laplacian" if kernel.name == "laplacian" else "rbf", scale), None
     if n_candidates < len(inputs):
         pool = spread_out(inputs, used, metric, mean, n_candidates)
-    cleaned, deviations = rows._replace(inputs=inputs), jnp.sqrt(variance)
+    cleaned, deviations = dataset._replace(inputs=inputs), jnp.sqrt(variance)
     readings = gather_bursts(cleaned, deviations) if searching else cleaned
     candidates, candidate_readings = jax.tree.map(
         lambda x: x if pool is None else x[pool], (cleaned, readings)
@@ -105,7 +110,7 @@ def fit_kernel(
     offered, _, weights = candidates
 
     gamma = kernel.gamma * jnp.where(relative, scale, 1)
-    n_distinct = task.count_rows(readings, deviations)
+    n_distinct = likelihood.count_rows(readings, deviations)
     # A stationary kernel is the same from any origin. Moving that of the others changes the
     # model, which is wanted only where the width adapts to the data and there is an intercept.
     moves = jnp.logical_and(relative, settings.fit_intercept) & (not kernel.stationary)
@@ -120,21 +125,28 @@ def fit_kernel(
         how = start_for(centres.kernel), settings, solver, slots
         if rank is None:
             design = jnp.where(weights > 0, centres.design(inputs), 0)
-            model, info, merit = task.fit(rows._replace(inputs=design), *how)
+            model, info, merit = likelihood.fit(dataset.with_design(design), *how)
         else:
-            model, info, merit = regress_on_root(centres.kernel, rank, pool, cleaned, *how)
+            root, short = kernel_root(centres.kernel, inputs, used, rank)
+            thin = dataset.with_design(
+                jnp.where(short, jnp.nan, root.T)
+            )  # NaN ends the fit at once
+            model, info, merit = GAUSSIAN.fit(thin, *how, root if pool is None else root[:, pool])
+            info = info._replace(
+                status=first_status((short, Status.RANK_TOO_LOW), otherwise=info.status)
+            )
         basis = model.basis if pool is None else pool[model.basis]
         kept = centres._replace(vectors=inputs[basis])
         model = model._replace(basis=basis, centres=kept)
-        return Trial(model, info, merit, n_distinct, jnp.asarray(task.copy_cost, merit.dtype))
+        return Trial(model, info, merit, n_distinct, jnp.asarray(likelihood.copy_cost, merit.dtype))
 
-    def reach_at(exponents: Exponents) -> Reach:
-        return reach(centres_at(exponents, offered).kernel, candidate_readings)
+    def reach_at(exponents: Exponents) -> WidthLimits:
+        return width_limits(centres_at(exponents, offered).kernel, candidate_readings)
 
     def refine(model: SparseModel, exponents: Exponents) -> Exponents:
         def evidence(exponents: Exponents, params: Params) -> Float[Array, ""]:
             design = centres_at(exponents, inputs[model.basis]).design(inputs)
-            return task.log_evidence(params, rows._replace(inputs=design), settings)
+            return likelihood.log_evidence(params, dataset.with_design(design), settings)
 
         exponents = climb_widths(evidence, model.params, exponents)
         return exponents + jnp.minimum(reach_at(exponents).spike, 0)
@@ -147,8 +159,8 @@ def fit_kernel(
         limits = limits._replace(most_noise=jnp.where(learns_noise, limits.most_noise, jnp.inf))
         first = jnp.full_like(gamma, ladder.lowest)
         best = search_width(trial_at, ladder, limits, first, refine if each_column else None)
-    model, info = with_cause(best, rows, settings)
+    model, info = _finished(likelihood, best, dataset, settings)
     if kernel.stationary:
         # Intervals take their degrees of freedom from here, and copies add none.
         model = model._replace(n_rows=jnp.fmin(model.n_rows, n_distinct - settings.fit_intercept))
-    return task.finish(model, cleaned, settings), info
+    return model, info

@@ -1,19 +1,25 @@
-"""A fitted sparse model, and the rows and settings that it is fitted from."""
+"""A fitted sparse model, what it is fitted from, and its predictions."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from prml_jax.rvm.data import Params
-from prml_jax.rvm.inference import Posterior
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Params, Rows
+from prml_jax.rvm.inference import Posterior, predictive
 from prml_jax.rvm.kernels import Kernel
 
 
-class Rows(NamedTuple):
+class Dataset(NamedTuple):
+    """The inputs x as the user gave them, the targets t, and how many times each row counts."""
+
     inputs: Float[Array, "N D"]
     targets: Float[Array, " N"]
     weights: Float[Array, " N"]
+
+    def with_design(self, design: Float[Array, "N M"]) -> Rows:
+        return Rows(design, self.targets, self.weights)
 
 
 class Settings(NamedTuple):
@@ -62,3 +68,22 @@ class SparseModel(NamedTuple):
         """α for each of `n_bases` and β, with the slots moved to `basis`."""
         pruned = jnp.full(n_bases, jnp.inf, self.alpha.dtype)
         return self.params._replace(alpha=pruned.at[basis].min(self.alpha, mode="drop"))
+
+
+def predict(model: SparseModel, inputs: Float[Array, "Q D"]) -> tuple[Array, Array]:
+    """The mean (7.90) and the root of the variance (7.91)."""
+    mean, variance = predictive(model.posterior, model.design(inputs))
+    return mean, jnp.sqrt(variance)
+
+
+@on_any_device
+def curves(
+    model: SparseModel, inputs: Float[Array, "Q D"], normals: Float[Array, "K+1 S"]
+) -> tuple[Float[Array, "Q S"]]:
+    """Noise-free functions, with weights drawn from (7.81) by way of standard `normals`."""
+    posterior = model.posterior
+    weights = posterior.mean[:, None] + posterior.root.T @ normals[1:]
+    level = jnp.sqrt(posterior.noise_variance * posterior.intercept_leverage) * normals[0]
+    return (
+        posterior.target_mean + level + (model.design(inputs) - posterior.design_mean) @ weights,
+    )

@@ -5,13 +5,12 @@ from jax.nn import log_sigmoid
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.gaussian import Gaussian
-from prml_jax.linalg import inverse_root
-from prml_jax.numerics import full_precision
-from prml_jax.rvm.data import Data, Params
-from prml_jax.rvm.model import Rows
+from prml_jax.numerics.linalg import inverse_root
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Data, Params, Rows
 
 
-@full_precision
+@on_any_device
 def log_evidence(params: Params, data: Data) -> Float[Array, ""]:
     """ln p(t | α, β) = −½{N ln 2π + ln|C| + tᵀC⁻¹t}, (7.85), C = β⁻¹I + ΦA⁻¹Φᵀ, (7.86).
 
@@ -20,7 +19,7 @@ def log_evidence(params: Params, data: Data) -> Float[Array, ""]:
     return log_evidence_of_variances(1 / params.alpha, 1 / params.beta, data)
 
 
-@full_precision
+@on_any_device
 def log_evidence_of_variances(
     prior_variance: Float[Array, " M"], noise_variance: Float[Array, ""], data: Data
 ) -> Float[Array, ""]:
@@ -33,7 +32,7 @@ def log_evidence_of_variances(
     return -0.5 * (N * jnp.log(2 * jnp.pi * noise_variance) + log_det + quadratic)
 
 
-@full_precision
+@on_any_device
 def expected_log_likelihood(params: Params, stats: Gaussian, data: Data) -> Float[Array, ""]:
     """E_w[ln p(t | w, β) p(w | α)], (9.66), under the weight posterior `stats`.
 
@@ -49,7 +48,7 @@ def expected_log_likelihood(params: Params, stats: Gaussian, data: Data) -> Floa
     return likelihood + jnp.where(kept, prior, 0).sum()
 
 
-@full_precision
+@on_any_device
 def log_posterior(
     weights: Float[Array, " M"], intercept: ArrayLike, alpha: Float[Array, " M"], rows: Rows
 ) -> Float[Array, ""]:

@@ -6,25 +6,31 @@ sign, and (4.155) then leaves no probability under that. A Gaussian with the pos
 lies further out, and has no such tail.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.iterate import Status, first_status, iterate
-from prml_jax.numerics import epsilon, full_precision
-from prml_jax.rvm.data import Params, prepare
+from prml_jax.numerics.floats import epsilon
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Params, Rows, prepare
 from prml_jax.rvm.inference import Posterior, posterior, predictive
-from prml_jax.rvm.laplace import linearise
-from prml_jax.rvm.model import Rows
+from prml_jax.rvm.laplace import LogConcave, quadratic_rows
 
 # All rows' factors are refined at once, which overshoots. At full steps most separable sets cycle.
 LONGEST_STEP = 0.7
 # Sweeps end when no activation's mean has further to go than this share of its deviation.
 TOLERANCE = 0.02
 MOST_SWEEPS = 200
+
+
+class Smoothable(LogConcave, Protocol):
+    def smoothed(self, mean: Array, variance: Array, t: Array) -> tuple[Array, Array]:
+        """`slope_and_curvature`, in the mean, of ln ∫ p(t | a) N(a | mean, variance) da."""
 
 
 class Factors(NamedTuple):
@@ -34,32 +40,16 @@ class Factors(NamedTuple):
     shift: Float[Array, " N"]
 
 
-def matched(mean: Array, variance: Array, targets: Array) -> Factors:
-    """The factors that give N(a | mean, variance) the moments that the likelihood would, (10.207).
-
-    Those follow from the slope and curvature in the mean of ln Z, where Z = σ(±κ mean), (4.153).
-    """
-    kappa, sign = lax.rsqrt(1 + jnp.pi * variance / 8), 2 * targets - 1
-    wrong, right = jax.nn.sigmoid(-sign * kappa * mean), jax.nn.sigmoid(sign * kappa * mean)
-    slope, curvature = sign * kappa * wrong, kappa**2 * wrong * right
+def matched(likelihood: Smoothable, mean: Array, variance: Array, t: Array) -> Factors:
+    """The factors that give N(a | mean, variance) the moments that p(t | a) would, (10.207)."""
+    slope, curvature = likelihood.smoothed(mean, variance, t)
     narrowing = 1 - variance * curvature
     return Factors(curvature / narrowing, (slope + mean * curvature) / narrowing)
 
 
-def _with_factors(
-    factors: Factors, alpha: Float[Array, " K"], rows: Rows, fit_intercept: ArrayLike
-) -> Posterior:
-    """Prior times factors, (10.204): a regression on shift/precision, weighted by precision."""
-    precision = jnp.maximum(factors.precision, epsilon(alpha) ** 0.5 * factors.shift**2)
-    counts = precision > epsilon(alpha) ** 2
-    targets = factors.shift / jnp.where(counts, precision, 1)
-    weights = jnp.where(counts, rows.weights * precision, 0)
-    data = prepare(rows.inputs, targets, weights, fit_intercept=fit_intercept)
-    return posterior(Params(alpha, jnp.ones((), alpha.dtype)), data)
-
-
-@full_precision
+@on_any_device
 def propagate(
+    likelihood: Smoothable,
     laplace: Posterior,
     alpha: Float[Array, " K"],
     rows: Rows,
@@ -71,14 +61,21 @@ def propagate(
 
     def sweep(state: tuple) -> tuple[tuple, Array, Array]:
         factors, _, last_mean, last_move, step = state
-        gaussian = _with_factors(factors, alpha, rows, fit_intercept)
-        mean, variance = predictive(gaussian, rows.inputs)
+        # The prior times the factors, (10.204), is a regression's posterior.
+        regression = quadratic_rows(
+            rows, jnp.zeros_like(last_mean), factors.shift, factors.precision
+        )
+        data = prepare(*regression, fit_intercept=fit_intercept)
+        gaussian = posterior(Params(alpha, jnp.ones((), alpha.dtype)), data)
+        mean, variance = predictive(gaussian, rows.design)
         variance = jnp.maximum(variance - 1, epsilon(mean))  # less the regression's unit noise
 
         # The cavity, (10.205), lacks one copy of the row's factor.
         own = jnp.minimum(rows.weights, 1) * variance
         left = jnp.maximum(1 - own * factors.precision, epsilon(mean) ** 0.5)
-        new = matched((mean - own * factors.shift) / left, variance / left, rows.targets)
+        new = matched(
+            likelihood, (mean - own * factors.shift) / left, variance / left, rows.targets
+        )
 
         move = jnp.where(used, (mean - last_mean) * lax.rsqrt(variance), 0)
         settled = jnp.abs(move).max() <= tolerance * step
@@ -88,10 +85,10 @@ def propagate(
         status = first_status((settled, Status.CONVERGED))
         return (factors, gaussian, mean, move, step), gaussian.target_mean, status
 
-    mode = predictive(laplace, rows.inputs)[0]
-    _, targets, curvature = linearise(mode, rows._replace(weights=used.astype(mode.dtype)))
+    mode = predictive(laplace, rows.design)[0]
+    slope, curvature = likelihood.slope_and_curvature(mode, rows.targets)
     unknown = jnp.full_like(mode, jnp.nan)
-    start = Factors(curvature, curvature * targets), laplace, unknown, unknown
+    start = Factors(curvature, slope + curvature * mode), laplace, unknown, unknown
     (_, gaussian, *_), info = iterate(
         sweep,
         (*start, jnp.full((), LONGEST_STEP, mode.dtype)),
@@ -100,6 +97,4 @@ def propagate(
         max_iter=MOST_SWEEPS,
     )
     gaussian = gaussian._replace(log_evidence=laplace.log_evidence)
-    return jax.tree.map(
-        lambda a, b: jnp.where(info.status == Status.BREAKDOWN, a, b), laplace, gaussian
-    )
+    return optax.tree.where(info.status == Status.BREAKDOWN, laplace, gaussian)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from prml_jax.numerics import argmax_nonnegative, centre
+from prml_jax.numerics.floats import argmax_nonnegative, centre
 from prml_jax.rvm.kernels import Kernel
-from prml_jax.rvm.model import Rows
+from prml_jax.rvm.model import Dataset
 
 # A target is a gross outlier if it lies this many of the others' deviations from them, and moves
 # the mean by this many. A lesser one costs a wide kernel less than a narrow kernel would lose.
@@ -17,7 +17,7 @@ GROSS_PULL = 0.5
 RUNGS_TO_ISOLATE = 3
 
 
-class Reach(NamedTuple):
+class WidthLimits(NamedTuple):
     """The first three are exponents: e multiplies the kernel's gamma by 2ᵉ.
 
     Attributes:
@@ -36,7 +36,7 @@ class Reach(NamedTuple):
     most_noise: Float[Array, ""]
 
 
-def _gross_outlier(rows: Rows) -> Bool[Array, " N"]:
+def _gross_outlier(rows: Dataset) -> Bool[Array, " N"]:
     """The rows that hold the most extreme target, if they are few and it swamps all the others."""
     used = rows.weights > 0
     targets, _ = centre(jnp.where(used, rows.targets, 0), rows.weights)
@@ -50,11 +50,11 @@ def _gross_outlier(rows: Rows) -> Bool[Array, " N"]:
     return extreme & suspect & swamps & (jnp.abs(distances) > GROSS_DISTANCE * deviation)
 
 
-def reach(kernel: Kernel, rows: Rows) -> Reach:
+def width_limits(kernel: Kernel, rows: Dataset) -> WidthLimits:
     inputs, targets, weights = rows
     if not kernel.stationary:
         infinity = jnp.full((), jnp.inf, inputs.dtype)
-        return Reach(-infinity, infinity, -infinity, infinity)
+        return WidthLimits(-infinity, infinity, -infinity, infinity)
     separation = kernel.separation(inputs, inputs)
     pairs = jnp.where(separation > 0, weights[:, None] * weights, 0)
     nearest = jnp.where(pairs > 0, separation, jnp.inf).min(0)
@@ -71,4 +71,4 @@ def reach(kernel: Kernel, rows: Rows) -> Reach:
     spike = mean(touching)
     outlier = jnp.where(_gross_outlier(rows), jnp.minimum(touching, spike), -jnp.inf).max()
     outlier += RUNGS_TO_ISOLATE
-    return Reach(bulk, spike, outlier, roughness * (1.1 + 4 / jnp.sqrt(weights.sum())))
+    return WidthLimits(bulk, spike, outlier, roughness * (1.1 + 4 / jnp.sqrt(weights.sum())))

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from prml_jax import loops
+from prml_jax.numerics import loops
 from prml_jax.rvm.data import Params
-from prml_jax.rvm.fitting import rescaled
 from prml_jax.rvm.width import Exponents
 
 STEPS = 30
@@ -27,7 +26,7 @@ def climb_widths(
 
     def loss(point: tuple[Exponents, Params]) -> Float[Array, ""]:
         exponents, log_factor = point
-        evidence = log_evidence(exponents, rescaled(params, log_factor))
+        evidence = log_evidence(exponents, params.times_exp(log_factor))
         return 0.5 * (((exponents - exponents.mean()) / SPREAD) ** 2).sum() - evidence
 
     optimiser = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, STEPS), b1=0.7, b2=0.9)

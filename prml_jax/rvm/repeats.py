@@ -6,17 +6,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax.numerics import centre, positive_or
-from prml_jax.rvm.model import Rows
+from prml_jax.numerics.floats import centre, positive_or
+from prml_jax.rvm.model import Dataset
 
 # Targets agree if they span less than this share of their deviation.
 AGREEMENT = 0.01
-# Inputs are one if they are within this share of their deviation, over N. Rows that are spread
+# Inputs are one if they are within this share of their deviation, over N. Dataset that are spread
 # evenly lie some thirty times further apart.
 NEARNESS = 0.1
 # A pause is this many times the mean gap within bursts. Between steps of a function there is none.
 PAUSE = 5
-# Rows come in bursts if this share of the readings, and this many, are repeated after a pause.
+# Dataset come in bursts if this share of the readings, and this many, are repeated after a pause.
 SHARE_OF_BURSTS = 0.2
 FEWEST_BURSTS = 6
 
@@ -26,7 +26,7 @@ def _direction(inputs: Float[Array, "N D"]) -> Float[Array, " D"]:
     return jnp.asarray(np.sqrt(np.arange(inputs.shape[1]) + np.pi), inputs.dtype)
 
 
-def gather_bursts(rows: Rows, deviations: Float[Array, " D"]) -> Rows:
+def gather_bursts(rows: Dataset, deviations: Float[Array, " D"]) -> Dataset:
     """The rows, with a reading that was held and logged again nearby moved back to its first input.
 
     Steps and rounding also tie the targets of neighbours. So nothing moves unless pauses set the
@@ -54,7 +54,7 @@ def gather_bursts(rows: Rows, deviations: Float[Array, " D"]) -> Rows:
     return rows._replace(inputs=jnp.where(enough, gathered, inputs))
 
 
-def distinct_rows(rows: Rows, deviations: ArrayLike = 0) -> Float[Array, ""]:
+def distinct_rows(rows: Dataset, deviations: ArrayLike = 0) -> Float[Array, ""]:
     """The rows' total weight, except that those at one input count once if their targets agree.
 
     One basis fits all such copies exactly, and they then look like proof that there is no noise.

@@ -4,9 +4,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prml_jax.gaussian import Gaussian
-from prml_jax.numerics import full_precision, positive_or
+from prml_jax.numerics.floats import positive_or
+from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Data, Params
-from prml_jax.rvm.inference import posterior
+from prml_jax.rvm.inference import Posterior, posterior, well_determined
 
 
 def e_step(params: Params, data: Data) -> Gaussian:
@@ -21,7 +22,7 @@ def _fit_terms(stats: Gaussian, data: Data) -> tuple[Float[Array, ""], Float[Arr
     return ((t - Phi @ stats.mean) ** 2).sum(), (stats.covariance * (Phi.T @ Phi)).sum(1)
 
 
-@full_precision
+@on_any_device
 def m_step(stats: Gaussian, data: Data) -> Params:
     """αᵢ = 1/(mᵢ² + Σᵢᵢ), (9.67), and 1/β = (‖t − Φm‖² + β⁻¹Σᵢγᵢ)/N, (9.68)."""
     m, Sigma = stats
@@ -35,7 +36,7 @@ def em_step(params: Params, data: Data) -> Params:
     return m_step(e_step(params, data), data)
 
 
-@full_precision
+@on_any_device
 def mackay_step(params: Params, data: Data) -> Params:
     """αᵢ = γᵢ/mᵢ², (7.87), and 1/β = ‖t − Φm‖²/(N − Σᵢγᵢ), (7.88).
 
@@ -46,6 +47,12 @@ def mackay_step(params: Params, data: Data) -> Params:
     gamma = params.beta * gamma_over_beta
     alpha = positive_or(gamma, jnp.inf) / stats.mean**2
     return Params(alpha, (data.n_rows - gamma.sum()) / squared_error)
+
+
+def reestimate(alpha: Float[Array, " M"], weights: Posterior) -> Float[Array, " M"]:
+    """αᵢ = γᵢ/wᵢ², (7.116), at a classifier's mode. Where rounding leaves no γ, α stays."""
+    gamma = well_determined(alpha, weights)
+    return positive_or(gamma / positive_or(weights.mean**2, jnp.inf), alpha)
 
 
 def best_prior_variance(

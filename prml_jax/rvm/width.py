@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from prml_jax import loops
 from prml_jax.iterate import Info, Status
+from prml_jax.numerics import loops
 from prml_jax.rvm.model import SparseModel
-from prml_jax.rvm.reach import Reach
+from prml_jax.rvm.reach import WidthLimits
 
 Exponents = Float[Array, " D"]  # exponent e multiplies a column's gamma by 2ᵉ
 
@@ -71,7 +72,7 @@ _DONE = _REFINING + MOST_REFINEMENTS
 def search_width(
     trial_at: Callable[[Exponents], Trial],
     ladder: Ladder,
-    reach: Reach,
+    reach: WidthLimits,
     lowest: Exponents,
     refine: Callable[[SparseModel, Exponents], Exponents] | None = None,
 ) -> Trial:
@@ -90,14 +91,12 @@ def search_width(
         wins = (climbing & (rung == ladder.lowest)) | (trial.score > best.score)
         # A trial that ran out of slots is unjudged. It is worth more of them if it is next to the
         # best and not far behind. Learned widths need fewer, so they first try it with these.
-        full = trial.info.status == Status.SLOTS_FULL
+        full = trial.info.status >= Status.SLOTS_FULL
         near = ~climbing | (rung <= at_best[0] + 2) | (refine is not None)
         margin = jnp.maximum(2 * PATIENCE, MARGIN_A_ROW * trial.model.n_rows)
         wins |= full & near & ~trial.interpolates & (trial.score > best.score - margin)
         wins |= full & jnp.isnan(trial.merit)  # it lacked room even to start
-        best, at_best = jax.tree.map(
-            lambda new, old: jnp.where(wins, new, old), (trial, exponents), (best, at_best)
-        )
+        best, at_best = optax.tree.where(wins, (trial, exponents), (best, at_best))
 
         too_soon = (rung < reach.bulk + 1) | (
             best.model.posterior.noise_variance > reach.most_noise

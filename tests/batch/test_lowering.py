@@ -72,9 +72,9 @@ def test_programs_lower_cleanly(monkeypatch, name, settings, dtype, platforms, s
         lowered.append(function)
         return unpack(jax.tree.map(lambda x: np.ones((n_members, *x.shape[1:]), x.dtype), shapes))
 
-    monkeypatch.setattr(Placement, "each", lower_in_place_of_running)
+    monkeypatch.setattr(Placement, "map", lower_in_place_of_running)
     estimator, rng = getattr(prml_jax, name)(**settings), np.random.default_rng(0)
-    for gap in [0, np.nan][: 1 + estimator._allows_gaps]:
+    for gap in [0, np.nan][: 1 + estimator._make_family().allows_gaps]:
         X = rng.normal(size=(1, 30, 4))
         X[0, 0, 0] = gap
         fits = fit_many(estimator, X, X[..., 1] > 0, dtype=dtype)

@@ -7,9 +7,10 @@ import pytest
 
 from bench import scorers
 from bench.signals import FRIEDMAN1, SINC, low_rank, with_gaps
-from prml_jax import PPCA, RVR, check_fit, fit_many, many
+from prml_jax import PPCA, RVR, check_fit, fit_many
 from prml_jax.batch import placement
-from prml_jax.estimators import inputs
+from prml_jax.data import arrays
+from prml_jax.many import fitting
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, table
     jobs = [(PPCA(), tables), (RVR(gamma=0.1), *curves)]
     expected = [fit_many(*job).summary() for job in jobs]
     monkeypatch.setattr(
-        many,
+        fitting,
         "place",
         lambda *a, **k: dataclasses.replace(placement.place(*a, **k), vectorised=True),
     )
@@ -33,15 +34,15 @@ def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, table
 
 
 def test_an_array_on_an_accelerator_is_fitted_where_it_is(monkeypatch, tables):
-    tables, seen, each = tables[:3].astype(np.float32), [], placement.Placement.each
+    tables, seen, each = tables[:3].astype(np.float32), [], placement.Placement.map
     expected = fit_many(PPCA(), tables)
 
     def spy(self, function, chunk, *rest, **options):
         seen.append(any(isinstance(leaf, jax.Array) for leaf in chunk))
         return each(self, function, chunk, *rest, **options)
 
-    monkeypatch.setattr(inputs, "on_accelerator", lambda array: isinstance(array, jax.Array))
-    monkeypatch.setattr(placement.Placement, "each", spy)
+    monkeypatch.setattr(arrays, "on_accelerator", lambda array: isinstance(array, jax.Array))
+    monkeypatch.setattr(placement.Placement, "map", spy)
     resident = jax.device_put(tables)
     latents = fit_many(PPCA(), resident).transform(resident)
     assert seen == [True] * len(seen) != []
@@ -88,8 +89,8 @@ def test_an_accelerators_chunks_narrow_as_their_inputs_grow(monkeypatch):
     looped = dataclasses.replace(placement.place(), vectorised=False)
     vectorised = dataclasses.replace(looped, vectorised=True)
     inputs = (104, 208 * 20, 208 * 50, 2**30)
-    assert [vectorised.capacity(1000, n) for n in inputs] == [16384, 4096, 1024, 1]
-    assert len({looped.capacity(1000, n) for n in inputs}) == 1
+    assert [vectorised.chunk_size(1000, n) for n in inputs] == [16384, 4096, 1024, 1]
+    assert len({looped.chunk_size(1000, n) for n in inputs}) == 1
 
 
 def test_nothing_asks_for_a_cpu_where_jax_was_told_to_use_none(monkeypatch, tables):

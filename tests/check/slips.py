@@ -250,7 +250,7 @@ def row_weights_left_out_of_9_22(right, stats, data):
 
 @slip("rvm.laplace_posterior")
 def y_for_y_times_1_minus_y_in_7_111(right, alpha, rows):
-    design = np.column_stack([rows.inputs, np.ones(len(rows.inputs))])
+    design = np.column_stack([rows.design, np.ones(len(rows.design))])
     y = 1 / (1 + np.exp(-design @ np.append(right.weights, right.intercept)))
     precision = design.T * rows.weights * y @ design + np.diag(np.append(alpha, 0))
     return {"covariance": np.linalg.inv(precision)[:-1, :-1]}
@@ -258,8 +258,8 @@ def y_for_y_times_1_minus_y_in_7_111(right, alpha, rows):
 
 @slip("rvm.laplace_posterior")
 def row_weights_left_out_of_7_112(right, alpha, rows):
-    y = 1 / (1 + np.exp(-rows.inputs @ right.weights - right.intercept))
-    return {"weights": (rows.targets - y) @ rows.inputs / alpha}
+    y = 1 / (1 + np.exp(-rows.design @ right.weights - right.intercept))
+    return {"weights": (rows.targets - y) @ rows.design / alpha}
 
 
 @slip("rvm.laplace_posterior")

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from prml_jax.check.programs import compiled
+from prml_jax.numerics.lapack import CAN_DEADLOCK
 
 
 def derivatives():
@@ -23,7 +24,8 @@ def test_no_batched_lapack_call_is_left_to_deadlock_and_results_are_the_same(x64
     program = compiled(derivatives, like=(matrices,))
     calls = re.findall(r"= (.*) custom-call\(.*lapack", program.func.as_text())
     assert calls or jax.default_backend() != "cpu"
-    assert not [results for results in calls if re.search(r"\[\d+,\d+,\d+", results)]
+    batched = [results for results in calls if re.search(r"\[\d+,\d+,\d+", results)]
+    assert not (batched and CAN_DEADLOCK)
 
     def total(a):
         return (

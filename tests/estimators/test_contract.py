@@ -43,8 +43,8 @@ def test_cross_validation_slices_a_precomputed_kernel(sinc):
 
 def test_widths_tolerances_and_folds_share_one_trace(sinc, monkeypatch):
     traces = []
-    with_cause = machines.with_cause
-    monkeypatch.setattr(machines, "with_cause", lambda *args: traces.append(1) or with_cause(*args))
+    finished = machines._finished
+    monkeypatch.setattr(machines, "_finished", lambda *args: traces.append(1) or finished(*args))
     grid = {"gamma": [0.02, 0.1, np.float32(0.2), "scale"], "tol": [1e-3, 1e-6, 0]}
     # No other test uses this kernel, so it must be traced here, and once.
     search = GridSearchCV(RVR("matern", nu=2.5), grid, cv=3).fit(*sinc)

@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from prml_jax import ppca
-from prml_jax.ppca import held_out, mixture_tables, tables
+from prml_jax.families import factors, mixture
+from prml_jax.families.ppca import fit_table_and_rank
+from prml_jax.many.rank import score_fold
 from prml_jax.ppca.data import compress
-from prml_jax.ppca.seeding import representatives
+from prml_jax.ppca.mixture import representatives
 from tests.hasty import each, hasty
 from tests.ppca import dense
 from tests.ppca.dense import D, M, N
@@ -20,16 +22,16 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 COMMON = {"tol": 1e-6, "max_iter": 100, "width": M}
 FITS = {
-    "auto": lambda X, w: tables.fit_table_and_rank(
+    "auto": lambda X, w: fit_table_and_rank(
         X, w, M, solver="auto", complete=False, standardized=True, **COMMON
     ),
-    "factors": lambda X, w: tables.fit_factors(
+    "factors": lambda X, w: factors.fit_table(
         X, w, M, None, rotation="promax", complete=True, **COMMON
     ),
-    "mixture": lambda X, w: mixture_tables.fit_table(
+    "mixture": lambda X, w: mixture.fit_table(
         X, w, M, None, seed=0, n_clusters=2, n_init=2, complete=False, standardized=False, **COMMON
     ),
-    "held out": lambda X, w: held_out.score_fold(
+    "held out": lambda X, w: score_fold(
         X, w, M, 0, np.eye(N, D, dtype=np.int32), standardized=False, **COMMON
     ),
 }

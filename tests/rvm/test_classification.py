@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from prml_jax import rvm
 from prml_jax.iterate import Status
-from prml_jax.rvm import cycles
+from prml_jax.rvm.solver import tuning
 from tests.hasty import hasty
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -82,7 +82,7 @@ def test_separable_and_rare_classes_converge_though_plain_rounds_would_cycle():
                 rounds.append(result.info.n_iter)
     assert len(rounds) > 100
     assert cycling <= 1
-    assert max(rounds) > cycles.STUBBORN
+    assert max(rounds) > tuning.STILL_CYCLING
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from prml_jax.rvm.model import Rows
+from prml_jax.rvm.model import Dataset
 from prml_jax.rvm.repeats import distinct_rows, gather_bursts
 
 
@@ -14,7 +14,7 @@ def test_the_count_agrees_with_grouping_by_input(seed, x64):
     table = pd.DataFrame({"a": inputs[:, 0], "b": inputs[:, 1], "t": targets, "w": weights})
     sites = table[weights > 0].groupby(["a", "b"])
     expected = sites["w"].sum().where(sites["t"].nunique() > 1, 1).sum()
-    assert distinct_rows(Rows(inputs, targets, weights)) == expected
+    assert distinct_rows(Dataset(inputs, targets, weights)) == expected
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -24,7 +24,7 @@ def test_bursts_are_gathered_in_any_order_and_units_and_despite_padding(dtype, x
     inputs = np.column_stack([inputs, np.zeros(120)])
     targets, weights = rng.normal(size=30).repeat(4), 1.0 * (np.arange(120) >= 8)
     order = rng.permutation(120)
-    rows = Rows(*(jnp.asarray(column[order], dtype) for column in (inputs, targets, weights)))
+    rows = Dataset(*(jnp.asarray(column[order], dtype) for column in (inputs, targets, weights)))
     gathered = gather_bursts(rows, rows.inputs.std(0))
     assert gathered.inputs.dtype == dtype
     assert (distinct_rows(rows), distinct_rows(gathered)) == (112, 28)
@@ -38,5 +38,5 @@ def test_bursts_are_gathered_in_any_order_and_units_and_despite_padding(dtype, x
 )
 def test_steps_and_rounding_are_no_bursts(signal, even, x64):
     x = np.linspace(-10, 10, 120) if even else np.random.default_rng(0).uniform(-10, 10, 120)
-    rows = Rows(*map(jnp.asarray, (x[:, None], signal(x), np.ones(120))))
+    rows = Dataset(*map(jnp.asarray, (x[:, None], signal(x), np.ones(120))))
     np.testing.assert_array_equal(gather_bursts(rows, rows.inputs.std(0)).inputs, rows.inputs)

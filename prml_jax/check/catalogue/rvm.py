@@ -15,7 +15,8 @@ from prml_jax.check.catalogue.gaussian import draw_gaussian
 from prml_jax.check.catalogue.quadratic import expectation, last_marginal, log_normal, normalise
 from prml_jax.check.constraints import positive
 from prml_jax.gaussian import Gaussian
-from prml_jax.rvm import Data, Params, Posterior, newton, problem, tableau
+from prml_jax.rvm import Data, Params, Posterior
+from prml_jax.rvm.solver import moves, newton, problem
 
 N, M = 9, 4
 _prepare = jax.jit(rvm.prepare)
@@ -150,7 +151,7 @@ def _sequential_step(params: Params, data: Data) -> Variances:
 def _newton_terms(params: Params, data: Data) -> Derivatives:
     scaled = problem.normalise(data, None)
     solution = problem.solve(scaled, problem.from_params(scaled, params, M), best_noise=True)
-    return Derivatives(*newton.slope_and_curvature(scaled, tableau.build(scaled, solution)))
+    return Derivatives(*newton.slope_and_curvature(scaled, moves.build(scaled, solution)))
 
 
 def _profile_derivatives(params: Params, data: Data) -> Derivatives:

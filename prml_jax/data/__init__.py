@@ -1,0 +1,1 @@
+"""What users pass (arrays, frames, groups, weights, labels, parameters), checked and made flat."""

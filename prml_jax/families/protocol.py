@@ -1,0 +1,69 @@
+"""All that the estimators, `fit_many` and `check_fit` ask of a model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from prml_jax.batch.results import Results
+from prml_jax.data.datasets import Datasets, Schema
+from prml_jax.families.jobs import Job, Outcome, Query
+from prml_jax.iterate import Status
+
+
+class Certificate(NamedTuple):
+    """How a fit is put to `check_maxima`: `objective(params, data)` must be at a maximum.
+
+    `restate(*arguments(outcome, X, y, weights), *shared)` gives `params` and `data`. `arguments`
+    runs on the host, on stacks less the outcome's shift. `restate` runs under jit, on one fit.
+    """
+
+    arguments: Callable[[Outcome, np.ndarray, Any, np.ndarray], tuple]
+    restate: Callable[..., tuple[PyTree, PyTree]]
+    objective: Callable[[PyTree, PyTree], Any]
+    constraints: PyTree
+    footprint: Callable[[int, int], int]  # the floats that N rows of D columns need
+    shared: tuple = ()
+    applies: Callable[[Results, Schema], np.ndarray] | None = None  # if not to every result
+
+
+class Family(Protocol):
+    """A model with its settings. It is immutable, and holds no fit."""
+
+    objective: ClassVar[str]  # the name of what a fit maximises
+    allows_gaps: ClassVar[bool] = False
+    warnings: ClassVar[Mapping[Status, str]] = {}  # where the usual words would not do
+
+    @property
+    def takes_kernel_matrices(self) -> bool:
+        """Whether X is square, with a column for each row that is fitted."""
+        return False
+
+    def with_targets(self, data: Datasets, y: Any) -> Datasets:
+        """`data` with the user's y, as numbers."""
+        return data
+
+    def why_unfittable(self, data: Datasets, dataset: int, tried: bool) -> str | None:
+        """What is wrong with a dataset, if its rows show it. `tried` says that its fit failed."""
+
+    def footprint(self, n_rows: int, n_columns: int) -> int:
+        """The floats that one fit needs at its peak."""
+
+    def can_start_from(self, earlier: "Family") -> bool:
+        """Whether a fit by `earlier`, to the same columns, can be a warm start."""
+
+    def fit(self, job: Job) -> Results:
+        """An `Outcome` for each dataset and target. A failure is a status, and raises nothing."""
+
+    @property
+    def methods(self) -> Mapping[str, Callable[..., Any]]:
+        """By public name, functions of a `Query` and options that give one entry for each row."""
+
+    def score(self, query: Query) -> Float[np.ndarray, " B"]:
+        """The estimator's `score` for each dataset."""
+
+    def summary(self, results: Results, schema: Schema) -> dict[str, np.ndarray]:
+        """The columns of `Fits.summary` that are particular to the model."""
+
+    def certificate(self) -> Certificate: ...

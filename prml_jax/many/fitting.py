@@ -1,0 +1,148 @@
+"""`fit_many`: one model for each of many datasets."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+
+from prml_jax.batch.chunks import progress_bar
+from prml_jax.batch.placement import place
+from prml_jax.batch.results import Results
+from prml_jax.data.datasets import Datasets, Schema, many_datasets
+from prml_jax.data.pages import like_the_first, pages_of_batch, pages_of_iterator
+from prml_jax.data.weights import require_frequencies
+from prml_jax.estimators.base import Estimator, cause_of_failure
+from prml_jax.estimators.warnings import warn_of
+from prml_jax.families.jobs import Job, Start
+from prml_jax.families.protocol import Family
+from prml_jax.iterate import is_usable, worst
+from prml_jax.many.checkpoint import remembered
+from prml_jax.many.fits import Fits
+
+
+class _Page(NamedTuple):
+    """What is kept of a page once its rows are gone."""
+
+    results: Results
+    schema: Schema
+    labels: pd.Index
+    sizes: np.ndarray
+    statuses: np.ndarray
+    causes: list[str]
+
+
+def fit_many(
+    estimator: Estimator,
+    X: Any,
+    y: Any = None,
+    groups: Any = None,
+    *,
+    sample_weight: Any = None,
+    start: Fits | None = None,
+    devices: Any = None,
+    dtype: Any = None,
+    checkpoint: str | os.PathLike | None = None,
+    progress: bool = True,
+) -> Fits:
+    """Fit a copy of `estimator` to each dataset, on every core or accelerator.
+
+    `X` is a (B, N, D) array, a list or mapping of (Nᵢ, D) tables, or one long table whose rows
+    `groups` labels. `y` and `sample_weight` are laid out the same way. `start` is an earlier
+    result, whose models are warm starts for the datasets with their labels. `devices` and `dtype`
+    override the estimator's. Long work shows `progress` on stderr.
+
+    For more than fits in memory, `X` may be a memory map, or an iterator of tables or of (X, y)
+    pairs. Results are written as they come to the folder `checkpoint`, and the same call made again
+    fits only what is not yet there.
+
+    A dataset that cannot be fitted goes into the result's `failed`, and harms no other.
+    """
+    if not isinstance(estimator, Estimator):
+        raise ValueError(f"estimator must be one of prml_jax's, such as RVR(); got {estimator!r}")
+    model = clone(estimator)
+    model.device = model.device if devices is None else devices
+    model.dtype = model.dtype if dtype is None else dtype
+    family, placement = model._checked_family(), place(model.device, model.dtype, every=True)
+    pages, total = _pages(model, family, X, y, groups, sample_weight, whole=checkpoint is None)
+
+    done: list[_Page] = []
+    with progress_bar(total, progress) as bar:
+        for data in pages:
+            data = (
+                like_the_first(data, done[0].schema, family.takes_kernel_matrices) if done else data
+            )
+            job = Job(data, placement, _warm(family, data, start), bar.update)
+            done.append(_fit_page(model, family, job, checkpoint))
+            bar.update(sum(len(page.results) for page in done) - bar.n)
+
+    model._remember(done[0].schema)
+    results = Results.chain([page.results for page in done])
+    labels = done[0].labels.append([page.labels for page in done[1:]])
+    statuses = np.concatenate([page.statuses for page in done])
+    usable = is_usable(statuses)
+    texts = [cause for page in done for cause in page.causes]
+    causes = dict(zip(np.flatnonzero(~usable).tolist(), texts, strict=True))
+    fits = Fits(model, results, labels, np.concatenate([page.sizes for page in done]), causes)
+
+    warn_of(statuses[usable], stacklevel=2, texts=family.warnings)
+    if causes:
+        label, cause = next(iter(fits.failed.items()))
+        warnings.warn(
+            f"{len(causes)} of {len(labels)} datasets could not be fitted, and `failed` says why. "
+            f"The first is {label!r}: {cause}",
+            FitFailedWarning,
+            stacklevel=2,
+        )
+    return fits
+
+
+def _pages(
+    model: Estimator, family: Family, X: Any, y: Any, groups: Any, sample_weight: Any, whole: bool
+) -> tuple[Iterable[Datasets], int | None]:
+    """The pages of a batch, and how many fits they make if that is known."""
+    if isinstance(X, pd.api.typing.DataFrameGroupBy):
+        raise ValueError("X is a groupby: pass the table itself, and its key columns as groups")
+    if isinstance(X, Iterator):
+        if groups is not None:
+            raise ValueError("an iterator yields one dataset at a time, so it takes no groups")
+        pages = pages_of_iterator(X, y, sample_weight, family.takes_kernel_matrices)
+        return (model._labelled(family, *page) for page in pages), None
+    data = many_datasets(X, groups, square=family.takes_kernel_matrices)
+    data = model._labelled(family, data, y, sample_weight)
+    return [data] if whole else pages_of_batch(data), len(data) * data.schema.n_targets
+
+
+def _fit_page(
+    model: Estimator, family: Family, job: Job, checkpoint: str | os.PathLike | None
+) -> _Page:
+    data = job.data
+    require_frequencies(data)
+    if checkpoint is None:
+        results = family.fit(job)
+    else:
+        settings = model.get_params() | {"device": None, "dtype": job.placement.dtype.name}
+        if callable(settings.get("kernel")) or job.start is not None:
+            raise ValueError("a checkpoint cannot record a callable kernel or a warm start")
+        arrays = [np.asarray(a) for a in (data.X, data.y, data.weights, data.ragged.sizes)]
+        inputs = (type(model).__name__, settings, arrays)
+        results = remembered(checkpoint, inputs, lambda: family.fit(job))
+    statuses = worst(results.column(lambda outcome: outcome.info.status).reshape(len(data), -1))
+    failed = np.flatnonzero(~is_usable(statuses)).tolist()
+    causes = [cause_of_failure(family, data, at, statuses[at]) for at in failed]
+    return _Page(results, data.schema, data.labels, data.ragged.sizes, statuses, causes)
+
+
+def _warm(family: Family, data: Datasets, earlier: Fits | None) -> Start | None:
+    if earlier is None:
+        return None
+    schema = data.schema
+    if not isinstance(earlier, Fits) or not earlier.estimator._is_start_for(family, data):
+        raise ValueError("start must come from fit_many with the same kind of model and columns")
+    datasets = earlier._usable_positions(data.labels)[:, None]
+    chosen = np.where(datasets < 0, -1, datasets * schema.n_targets + np.arange(schema.n_targets))
+    return Start(earlier._results, chosen.ravel())

@@ -1,0 +1,1 @@
+"""Floating point, linear algebra, loops and compilation. Nothing here knows a model."""

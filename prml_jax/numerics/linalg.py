@@ -1,0 +1,76 @@
+"""Small dense linear algebra, arranged for the way XLA runs it."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from prml_jax.numerics.lapack import inverse_cholesky
+
+# Up to this size, one elementwise pass over all the matrices beats a LAPACK call for each.
+ELEMENTWISE_LIMIT = 12
+
+
+def inverse_root(matrix: Float[Array, "K K"]) -> tuple[Float[Array, "K K"], Float[Array, ""]]:
+    """Lower-triangular R with RᵀR = matrix⁻¹, and ln|matrix|. NaN unless positive definite."""
+    root = inverse_cholesky(matrix)
+    return root, -2 * jnp.log(jnp.diagonal(root)).sum()
+
+
+def inverse_roots(
+    matrices: Float[Array, "K K many"],
+) -> tuple[Float[Array, "K K many"], Float[Array, " many"]]:
+    """`inverse_root` of many matrices, which lie along the last axis so that they vectorise.
+
+    The log determinants need matrices that are free of units, since an entry's cube must be finite.
+    """
+    size = len(matrices)
+    if size > ELEMENTWISE_LIMIT:
+        roots, log_dets = jax.vmap(inverse_root, -1)(matrices)
+        return jnp.moveaxis(roots, 0, -1), log_dets
+
+    # Gaussian elimination of [A | I] in one square: left of the pivot it holds the unit
+    # triangular inverse, and from the pivot on, the Schur complement.
+    row = jnp.arange(size)[:, None, None]
+    column = jnp.arange(size)[None, :, None]
+
+    def eliminate(pivot: Int[Array, ""], work: Array) -> Array:
+        multipliers = jnp.where(row[:, 0] > pivot, work[:, pivot] / work[pivot, pivot], 0)[:, None]
+        reduced = work - multipliers * work[pivot]
+        return jnp.where((column == pivot) & (row > pivot), -multipliers, reduced)
+
+    work = lax.fori_loop(0, size - 1, eliminate, matrices, unroll=size <= 4)
+    pivots = [work[k, k] for k in range(size)]
+    unit_inverse = jnp.where(column < row, work, column == row)
+    # Logarithms are the dearest part, so pivots share them in threes.
+    logs = [jnp.log(math.prod(pivots[k : k + 3])) for k in range(0, size, 3)]
+    diagonal = sum_leading(jnp.where(row == column, work, 0))
+    return unit_inverse * lax.rsqrt(diagonal)[:, None], sum_leading(logs)
+
+
+def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> Array:
+    """A⁻¹b for each column b, given `inverse_roots` of its own A or of one that all share."""
+    if roots.shape[-1] == 1:
+        return roots[..., 0].T @ (roots[..., 0] @ b)
+    if len(roots) > ELEMENTWISE_LIMIT:
+        return jnp.einsum("kin,kn->in", roots, jnp.einsum("kjn,jn->kn", roots, b))
+    return sum_leading(roots * sum_leading(roots.swapaxes(0, 1) * b[:, None])[:, None])
+
+
+def inverses(roots: Float[Array, "K K many"]) -> Float[Array, "K K many"]:
+    """Each A⁻¹, from `inverse_roots`."""
+    if len(roots) > ELEMENTWISE_LIMIT:
+        return jnp.einsum("kin,kjn->ijn", roots, roots)
+    return sum_leading(roots[:, :, None] * roots[:, None])
+
+
+def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+    """A real copy. XLA would fold `.T` into a product, which on a CPU then takes a slower path."""
+    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
+
+
+def sum_leading(terms: Float[Array, "few *rest"] | list[Array]) -> Float[Array, "*rest"]:
+    """The sum over a short first axis, as additions, which XLA fuses with what makes the terms."""
+    return sum(terms[1:], terms[0])

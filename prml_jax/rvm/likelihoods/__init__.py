@@ -1,0 +1,1 @@
+"""How targets depend on the activation wᵀφ: a file for each likelihood."""

@@ -1,0 +1,173 @@
+"""Learning α under a likelihood that is not Gaussian (PRML 7.2.3).
+
+Each step finds the weights' mode, linearises there, and runs one round of the regression solver. At
+the fixed point, w is the mode under α, and α maximises (7.118) with B and t̂ held at that mode.
+
+No objective rises all the way, so a basis can look worth adding until it is in, and worth pruning
+until it is out. Most fits converge regardless. For the others there are two remedies, neither of
+which alters the test of convergence:
+
+- Once a fit is cycling, bases no longer swap, and an α takes shorter steps each time it turns back.
+- If it is still cycling much later, the kept α follow (7.116), which is slow but continuous.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Params, Rows, kept_first
+from prml_jax.rvm.inference import Posterior
+from prml_jax.rvm.laplace import LogConcave, Point, as_regression, find_mode
+from prml_jax.rvm.solver import Solver, tuning
+from prml_jax.rvm.solver.evidence import State, advance
+from prml_jax.rvm.solver.problem import from_slot_params, normalise, slot_params, solve
+from prml_jax.rvm.updates import reestimate
+
+
+class Kept(NamedTuple):
+    """The bases in K slots, and their α, which is infinite for an empty slot."""
+
+    basis: Int[Array, " K"]
+    alpha: Float[Array, " K"]
+
+
+class _Progress(NamedTuple):
+    """The highest evidence and the smallest gain so far, and the rounds that bettered neither."""
+
+    evidence: Float[Array, ""]
+    gain: Float[Array, ""]
+    idle_rounds: Int[Array, ""]
+
+    @property
+    def cycling(self) -> Bool[Array, ""]:
+        return self.idle_rounds >= tuning.CYCLING
+
+    @property
+    def still_cycling(self) -> Bool[Array, ""]:
+        return self.idle_rounds >= tuning.STILL_CYCLING
+
+    def after(self, evidence: Array, gain: Array) -> "_Progress":
+        higher, nearer = evidence > self.evidence + tuning.PROGRESS, gain < self.gain / 2
+        return _Progress(
+            jnp.where(higher, evidence, self.evidence),
+            jnp.where(higher | nearer, gain, self.gain),
+            self.idle_rounds + ~(higher | nearer),
+        )
+
+
+class _StepSizes(NamedTuple):
+    """What each slot's change in 1/α is divided by, and the last such change that was not zero."""
+
+    divisor: Float[Array, " K"]
+    last_change: Float[Array, " K"]
+
+
+class _Search(NamedTuple):
+    kept: Kept
+    guess: Point  # of the mode
+    steps: _StepSizes
+    progress: _Progress
+    damping: Float[Array, ""]
+
+
+@on_any_device
+def find_fixed_point(
+    likelihood: LogConcave,
+    rows: Rows,
+    start: Params | None,
+    fit_intercept: ArrayLike,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+    *,
+    solver: Solver,
+    n_slots: int,
+) -> tuple[Kept, Point, Info]:
+    """α, and a point near the mode under it. Rows of no weight must hold finite values."""
+    design, t, frequencies = rows
+    status = first_status(
+        (~jnp.isfinite((t @ design).sum()), Status.NON_FINITE),
+        (~likelihood.has_mode(rows), Status.TOO_FEW_ROWS),
+    )
+    tolerance = jnp.asarray(tol, t.dtype)
+    zero, zeros = jnp.zeros_like(tolerance), jnp.zeros(n_slots, t.dtype)
+    kept = Kept(jnp.arange(n_slots, dtype=jnp.int32), zeros + jnp.inf)
+    if start is not None:
+        kept = Kept(basis := kept_first(start, n_slots), start.alpha[basis])
+    expected_gain = jnp.where(jnp.isinf(kept.alpha).all(), frequencies.sum(), zero)
+    progress = _Progress(zero - jnp.inf, expected_gain, jnp.int32(0))
+    bases = design.T  # transposed once outside the loop, since the solver reads rows last
+
+    def step(search: _Search) -> tuple[_Search, Array, Array]:
+        rows = Rows(bases.T, t, frequencies)
+        return _step(likelihood, search, rows, fit_intercept, solver, tolerance)
+
+    guess, steps = Point(zeros, jnp.zeros_like(t)), _StepSizes(zeros + 1, zeros)
+    first = _Search(kept, guess, steps, progress, zero)
+    search, info = iterate(step, first, status=status, objective=zero, max_iter=max_iter)
+    return search.kept, search.guess, info
+
+
+def _step(
+    likelihood: LogConcave,
+    search: _Search,
+    rows: Rows,
+    fit_intercept: ArrayLike,
+    solver: Solver,
+    tol: Array,
+) -> tuple[_Search, Float[Array, ""], Int[Array, ""]]:
+    kept, guess, steps, progress, damping = search
+    # Newton's last step squares the error, so its tolerance can be as large as the last gain.
+    near = jnp.where(progress.cycling, 0, jnp.minimum(progress.gain, tuning.PROGRESS))
+    own = rows.with_bases(kept.basis)
+    mode, posterior = find_mode(likelihood, guess, kept.alpha, own, fit_intercept, near)
+
+    data, unit = (
+        as_regression(likelihood, mode.activations, rows, fit_intercept),
+        jnp.ones_like(tol),
+    )
+    problem = normalise(data, unit, len(kept.basis), reused=False)._replace(
+        may_swap=~progress.cycling,
+        most_shrinkage=jnp.where(progress.still_cycling, tuning.CYCLING_SHRINKAGE, 1),
+    )
+    slots = from_slot_params(problem, kept.basis, Params(kept.alpha, unit))
+    state = State(old := solve(problem, slots, best_noise=False), damping, jnp.bool_(False))
+    rough = (progress.gain > 1) & (progress.idle_rounds == 0)
+    least_gain = jnp.where(rough, tol + tuning.ROUGHNESS * progress.gain, tol)
+    (new, damping, *_), _, status = advance(problem, data, state, solver, least_gain, reused=False)
+    status = first_status((rough & (status == Status.CONVERGED), Status.RUNNING), otherwise=status)
+
+    proposed = Kept(new.slots.basis, slot_params(problem, new.slots).alpha)
+    kept, steps = _against_cycles(kept, proposed, posterior, own, steps, progress)
+    # The regression's posterior mean is the next guess at the mode.
+    weights = new.mean * problem.target_norm / problem.basis_norms[proposed.basis]
+    intercept = data.target_mean - weights @ data.design_mean[kept.basis]
+    guess = Point(weights, intercept + rows.with_bases(kept.basis).design @ weights)
+    progress = progress.after(posterior.log_evidence, jnp.abs(new.log_evidence - old.log_evidence))
+    return _Search(kept, guess, steps, progress, damping), posterior.log_evidence, status
+
+
+def _against_cycles(
+    old: Kept, new: Kept, posterior: Posterior, rows: Rows, steps: _StepSizes, progress: _Progress
+) -> tuple[Kept, _StepSizes]:
+    """What to take of a round's proposal `new`. `posterior` and `rows` are those of `old`."""
+    # Rows that a basis has saturated have no weight in the regression, which therefore cannot tell
+    # what pruning it would cost. So while it moves some row's activation, its α is only doubled.
+    matters = jnp.abs(rows.design * posterior.mean).max(0) > 1 / steps.divisor
+    stays = ((old.basis[:, None] == new.basis) & jnp.isfinite(new.alpha)).any(1)
+    spared = progress.cycling & matters & ~stays
+    basis = jnp.where(spared, old.basis, new.basis)
+    alpha = jnp.where(spared, 2 * old.alpha, new.alpha)
+
+    variance = jnp.where(basis == old.basis, 1 / old.alpha, 0)
+    by_the_book = progress.still_cycling & (variance > 0) & jnp.isfinite(alpha)
+    change = 1 / jnp.where(by_the_book, reestimate(old.alpha, posterior), alpha) - variance
+    turned = progress.cycling & (change * steps.last_change < 0)
+    divisor = jnp.where(progress.idle_rounds == tuning.STILL_CYCLING, 1, steps.divisor) + turned
+    divisor = jnp.where(by_the_book, jnp.maximum(tuning.DIVISOR_DECAY * divisor, 1), divisor)
+    alpha = jnp.where(jnp.isinf(alpha), jnp.inf, 1 / (variance + change / divisor))
+    return Kept(basis, alpha), _StepSizes(
+        divisor, jnp.where(change == 0, steps.last_change, change)
+    )
