@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from prml_jax.numerics import floats
 from tests.hasty import hasty
 
 pytestmark = pytest.mark.usefixtures("x64")
