@@ -130,17 +130,6 @@ def nd_for_the_observed_count(right, old, stats, data):
     return {"noise_variance": right.noise_variance * observed_share}
 
 
-@slip("ppca.expand")
-def latent_mean_not_folded_in(right, old, stats, data):
-    return {"mean": old.mean}
-
-
-@slip("ppca.expand")
-def transposed_cholesky_factor(right, old, stats, data):
-    factor = np.linalg.pinv(old.loadings) @ right.loadings
-    return {"loadings": old.loadings @ factor.T}
-
-
 @slip("rvm.posterior")
 def beta_left_out_of_7_82(right, params, data):
     return {"mean": right.mean / params.beta}
@@ -188,14 +177,9 @@ def absolute_value_for_pruning_in_7_101(right, s, q2, *_):
     return {"prior_variance": np.abs(q2 - s) / s**2}
 
 
-@slip("rvm.sequential_step")
-def n_minus_one_for_n_in_the_noise(right, params, data):
-    return {"noise_variance": right.noise_variance * data.n_rows / (data.n_rows - 1)}
-
-
-@slip("rvm.fit, its Newton step")
-def diagonal_for_the_whole_curvature(right, params, data):
-    return {"curvature": np.diag(np.diag(right.curvature))}
+@slip("rvm.fit: the Newton step")
+def diagonal_for_the_whole_curvature(right, ratio, data):
+    return {"curvature": right.curvature * np.eye(len(ratio))}
 
 
 @slip("rvm.m_step")
@@ -244,7 +228,7 @@ def weights_left_out_of_9_13(right, model, data):
 
 
 @slip("ppca.mixture.m_step")
-def row_weights_left_out_of_9_22(right, stats, data):
+def row_weights_left_out_of_9_22(right, stats, *_):
     return {"weights": stats.responsibilities.mean(1)}
 
 

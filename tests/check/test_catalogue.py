@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from prml_jax.check.catalogue import ENTRIES, Entry, Equals, run_catalogue
+from prml_jax.check.catalogue import ENTRIES, Entry, Equals, run_catalogue, solver
 from prml_jax.check.catalogue.claims import evaluate
 from tests.check import slips
 from tests.hasty import stack, unstack
@@ -53,12 +53,29 @@ def test_the_books_m_step_passes_when_copied_without_a_slip():
 
 
 @pytest.mark.parametrize("name", BY_NAME)
-def test_every_entry_rejects_an_error_of_1e_minus_5_in_any_leaf(name):
-    results, problems = solved(name)
+def test_every_entry_rejects_100_times_its_tolerance_in_any_leaf(name):
+    (results, problems), claim = solved(name), BY_NAME[name].claim
+    factor = 1 + 100 * getattr(claim, "rtol", 1e-7)
     leaves, structure = jax.tree.flatten(results)
     for wrong in leaves:
-        altered = structure.unflatten(x * (1 + 1e-5) if x is wrong else x for x in leaves)
-        assert not BY_NAME[name].claim.judge(altered, problems).ok
+        altered = structure.unflatten(x * factor if x is wrong else x for x in leaves)
+        assert not claim.judge(altered, problems).ok
+
+
+@pytest.mark.parametrize("form", solver.FORMS)
+@pytest.mark.parametrize(
+    ("kind", "n_entering", "n_leaving"),
+    [("add", 1, 0), ("prune", 0, 1), ("re-estimate", 0, 0), ("swap", 1, 1)],
+)
+def test_each_kind_of_move_is_the_one_that_is_made(kind, n_entering, n_leaving, form):
+    entry = BY_NAME[f"rvm.fit: {kind}{form}"]
+    for seed in range(20):
+        move = evaluate(entry.formula, entry.problems(seed))
+        before, after = move["built"]["ratio"] > 0, move["moved"]["ratio"] > 0
+        assert (move["gain"] > 0.1).all()
+        assert (before.sum(-1) >= 2).all()
+        assert ((after & ~before).sum(-1) == n_entering).all()
+        assert ((before & ~after).sum(-1) == n_leaving).all()
 
 
 def doubling(name, formula):

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 
-from prml_jax.check.catalogue import gaussian, latent, ppca, rvc, rvm
+from prml_jax.check.catalogue import gaussian, latent, ppca, rvc, rvm, solver
 from prml_jax.check.catalogue.claims import Equals, Maximises
 from prml_jax.check.catalogue.entry import CatalogueReport, Entry, Row
 
-ENTRIES = (*gaussian.ENTRIES, *ppca.ENTRIES, *latent.ENTRIES, *rvm.ENTRIES, *rvc.ENTRIES)
+ENTRIES = tuple(
+    entry for part in (gaussian, ppca, latent, rvm, solver, rvc) for entry in part.ENTRIES
+)
 
 
 def run_catalogue(entries: Iterable[Entry] = ENTRIES, *, seed: int = 0) -> CatalogueReport:

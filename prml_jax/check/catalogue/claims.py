@@ -53,10 +53,11 @@ class Maximises(NamedTuple):
 
 
 class Equals(NamedTuple):
-    """Each leaf equals that of `reference(*problem)`, to a tolerance set by its largest entry."""
+    """Each leaf equals that of `reference(*problem)`, to within `rtol` of its largest entry."""
 
     description: str
     reference: Callable[..., PyTree]
+    rtol: float = FLOAT64.rtol
 
     def __str__(self) -> str:
         return f"equals {self.description}"
@@ -64,7 +65,7 @@ class Equals(NamedTuple):
     def judge(self, results: PyTree, problems: tuple[PyTree, ...]) -> Finding:
         by_leaf = jax.tree.map(_relative_error, results, evaluate(self.reference, problems))
         errors = {leaf_name(path): error for path, error in jax.tree.leaves_with_path(by_leaf)}
-        blamed = tuple(name for name, error in errors.items() if not error <= FLOAT64.rtol)
+        blamed = tuple(name for name, error in errors.items() if not error <= self.rtol)
         return Finding(not blamed, float(np.max(list(errors.values()))), blamed)
 
 

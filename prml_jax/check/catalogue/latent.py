@@ -16,22 +16,26 @@ from prml_jax import ppca
 from prml_jax.check.catalogue.claims import Equals, Maximises
 from prml_jax.check.catalogue.entry import Entry
 from prml_jax.check.catalogue.ppca import (
+    POSITIVE_NOISE,
     D,
     M,
     N,
     after_e_step,
+    completed_rows,
     conditioned_rows,
+    log_likelihood,
     mean_log_joint,
     random_data,
+    standardised,
     table_of,
 )
-from prml_jax.check.catalogue.quadratic import log_normal
+from prml_jax.check.catalogue.quadratic import log_normal, normalise
 from prml_jax.check.constraints import positive, simplex
-from prml_jax.ppca import Data, Params, Stats, bayesian, factors, mixture, rotation
+from prml_jax.ppca import Data, Params, Stats, bayesian, factors, mixture, objectives, rotation
 from prml_jax.ppca.mixture import Memberships, Mixture
 
 K = 2
-_POSITIVE_NOISE = Params._make([None, None, positive])
+STRENGTH = D + 1.5  # of the prior on W, where (12.62) has D
 _m_step = jax.jit(ppca.m_step)
 
 
@@ -47,11 +51,13 @@ class FactorStats(NamedTuple):
     mean: Array
     covariance: Array
     log_likelihood: Array
+    objective: Array
 
 
 class Responsibilities(NamedTuple):
     responsibilities: Array
     log_density: Array
+    objective: Array
 
 
 class Clusters(NamedTuple):
@@ -77,6 +83,38 @@ def _log_posterior(new: Params, stats: Stats, data: Data, ridge: Array, alpha: A
     return ppca.expected_log_likelihood(new, stats, data) + _log_prior(new.loadings, alpha)
 
 
+def _turn_and_scale(W: Array) -> Array:
+    return jnp.linalg.solve(W.T @ W, W.T @ bayesian.align(W, *jnp.array([N, STRENGTH])))
+
+
+def _log_posterior_of_turn(A: Array, W: Array) -> Array:
+    """ln p(WA | α) at the best α, and Σₙ E[ln N(zₙ | 0, AAᵀ)] for standardised latents."""
+    latents = -N / 2 * (jnp.linalg.slogdet(A @ A.T)[1] + (jnp.linalg.inv(A) ** 2).sum())
+    return latents + STRENGTH / D * _log_prior(W @ A, D / ((W @ A) ** 2).sum(0))
+
+
+def _bayesian_step(old: Params, _: Stats, data: Data) -> tuple[Array, ...]:
+    value, (mean, W, noise) = bayesian._step(old, data, jnp.asarray(STRENGTH))
+    return value, mean, W @ W.T, noise
+
+
+def _each_maximum_in_turn(old: Params, stats: Stats, data: Data) -> tuple[Array, ...]:
+    """The log posterior at `old`; then α, μ and W, σ², and the latents' mean and covariance."""
+    alpha, n_rows = STRENGTH / (old.loadings**2).sum(0), data.weights.sum()
+    value = log_likelihood(old, data) + STRENGTH / 2 * jnp.log(alpha / STRENGTH).sum()
+
+    def objective(flat: Array, noise: Array) -> Array:
+        new = Params(flat[:D], flat[D:].reshape(D, M), noise)
+        return ppca.expected_log_likelihood(new, stats, data) + _log_prior(new.loadings, alpha)
+
+    best = normalise(lambda flat: objective(flat, old.noise_variance), D + D * M)[0].mean
+    # At σ² = 1, each value adds half of its squared residual, less a half, to the slope.
+    noise = 1 + 2 * jax.grad(objective, 1)(best, 1.0) / data.column_counts.sum()
+    W, m = best[D:].reshape(D, M), stats.mean @ data.weights / n_rows
+    scatter = stats.second_moment @ data.weights - n_rows * jnp.outer(m, m)
+    return value, best[:D] + W @ m, W @ scatter @ W.T / (n_rows + STRENGTH), noise
+
+
 def _factor_problem(random: np.random.Generator) -> tuple[Params, Data]:
     params, data = random_data(random)
     return Params._make([*params[:2], random.uniform(0.2, 2, D)]), data
@@ -84,12 +122,35 @@ def _factor_problem(random: np.random.Generator) -> tuple[Params, Data]:
 
 def _factor_e_step(params: Params, data: Data) -> FactorStats:
     (mean, covariance), value = factors.condition(params, data)
-    return FactorStats(mean.T, covariance.T, value)
+    return FactorStats(mean.T, covariance.T, value, objectives.factor_log_likelihood(params, data))
 
 
 def _factor_reference(params: Params, data: Data) -> FactorStats:
     mean, covariance, log_density = conditioned_rows(params, table_of(data))
-    return FactorStats(mean, covariance, data.weights @ log_density)
+    return FactorStats(mean, covariance, *[data.weights @ log_density] * 2)
+
+
+def _noise_step(random: np.random.Generator) -> tuple[Params, np.ndarray, Data]:
+    """Noise variances both small and large, and any change in them."""
+    params, data = random_data(random)
+    psi = random.permutation(np.geomspace(0.02, 2, D))
+    return Params._make([*params[:2], psi]), psi * random.uniform(0.95, 1.5, D), data
+
+
+def _lengthened(old: Params, psi: Array, data: Data) -> Array:
+    stats, _ = factors.condition(old, data)
+    return factors.lengthened_noise_step(old, old._replace(noise_variance=psi), stats, data)
+
+
+def _by_free_share(old: Params, psi: Array, data: Data) -> Array:
+    """The free share of the noise is the slope of ln|C| in ln ψ, averaged over the rows."""
+    # With every observed value at the mean, only −½ ln|C| of the log-likelihood depends on ψ.
+    at_mean = data._replace(centred=0 * data.centred, sample_mean=old.mean)
+    slope = jax.grad(objectives.factor_log_likelihood)(old, at_mean).noise_variance
+    free = -2 * slope * old.noise_variance / data.column_counts
+    to_maximum = (psi - old.noise_variance) / free**2
+    longer = old.noise_variance + to_maximum * jnp.maximum(free, factors.LITTLE_FREEDOM)
+    return jnp.maximum(longer, old.noise_variance / factors.LONGEST_STEP)
 
 
 def _mixture_problem(random: np.random.Generator) -> tuple[Mixture, Data]:
@@ -100,27 +161,45 @@ def _mixture_problem(random: np.random.Generator) -> tuple[Mixture, Data]:
 
 def _mixture_e_step(model: Mixture, data: Data) -> Responsibilities:
     stats, log_density = mixture.condition(model, data)
-    return Responsibilities(stats.responsibilities, log_density)
+    objective = objectives.mixture_log_likelihood(*model, data)
+    return Responsibilities(stats.responsibilities, log_density, objective)
 
 
 def _by_bayes(model: Mixture, data: Data) -> Responsibilities:
     each = lax.map(lambda own: conditioned_rows(own, table_of(data)).log_density, model.clusters)
     joint = model.weights[:, None] * jnp.exp(each)
-    return Responsibilities(joint / joint.sum(0), jnp.log(joint.sum(0)))
+    log_density = jnp.log(joint.sum(0))
+    return Responsibilities(joint / joint.sum(0), log_density, data.weights @ log_density)
 
 
-def _with_memberships(random: np.random.Generator) -> tuple[Memberships, Data]:
-    _, stats, data = after_e_step(random)
-    latents = Stats._make([random.normal(size=(K, M, N)), np.stack([stats.covariance] * K)])
-    return Memberships._make([random.dirichlet([1] * K, N).T, latents]), data
+def _over_clusters(model: Mixture, data: Data) -> tuple[Array, Array]:
+    """Each value's mean and mean square."""
+    shares = _by_bayes(model, data).responsibilities[..., None]
+    mean, covariance = lax.map(lambda own: completed_rows(own, table_of(data)), model.clusters)
+    return (shares * mean).sum(0), (shares * (mean**2 + jnp.diagonal(covariance, 0, 2, 3))).sum(0)
 
 
-def _mixture_m_step(stats: Memberships, data: Data) -> Clusters:
-    weights, clusters = mixture.m_step(stats, data)
+def _mixture_impute(model: Mixture, data: Data) -> tuple[Array, Array]:
+    mean, deviation = mixture.impute(model, table_of(data))
+    return mean, mean**2 + deviation**2
+
+
+def _with_memberships(random: np.random.Generator) -> tuple[Memberships, Stats, Data]:
+    """Any E-step's result, and its latents as each cluster's expansion standardises them."""
+    _, stats, data = jax.device_get(after_e_step(random))
+    gamma = random.dirichlet([1] * K, N).T
+    own = [Stats._make([random.normal(size=(M, N)), stats.covariance]) for _ in range(K)]
+    expanded = map(standardised, own, gamma * data.weights)
+    latents, standard = (jax.tree.map(lambda *x: np.stack(x), *each) for each in (own, expanded))
+    return Memberships._make([gamma, latents]), standard, data
+
+
+def _mixture_m_step(stats: Memberships, _: Stats, data: Data) -> Clusters:
+    weights, clusters = mixture.m_step(stats, data, expanded=True)
     return Clusters(weights, *clusters)
 
 
-def _mixture_bound(new: Clusters, stats: Memberships, data: Data) -> Array:
+def _mixture_bound(new: Clusters, stats: Memberships, standard: Stats, data: Data) -> Array:
     """Σₙ Σₖ γₙₖ {ln πₖ + E[ln p(xₙ, zₙ | k)]}, (9.40)."""
 
     def cluster(own: Clusters, gamma: Array, latents: Stats) -> Array:
@@ -128,7 +207,7 @@ def _mixture_bound(new: Clusters, stats: Memberships, data: Data) -> Array:
         fit = ppca.expected_log_likelihood(Params(*own[1:]), latents, seen)
         return seen.weights.sum() * jnp.log(own.weights) + fit
 
-    return jax.vmap(cluster)(new, *stats).sum()
+    return jax.vmap(cluster)(new, stats.responsibilities, standard).sum()
 
 
 def _simplicity(turn: Turn, x: Array, y: Array) -> Array:
@@ -149,7 +228,21 @@ ENTRIES = (
         "(12.63)",
         lambda stats, data, ridge, alpha: ppca.m_step(stats, data, ridge),
         _with_prior,
-        Maximises("(12.53) + (12.60)", _log_posterior, _POSITIVE_NOISE),
+        Maximises("(12.53) + (12.60)", _log_posterior, POSITIVE_NOISE),
+    ),
+    Entry(
+        "ppca.bayesian.align",
+        "(12.60), expanded",
+        _turn_and_scale,
+        lambda random: (random.normal(size=(D, M)),),
+        Maximises("(12.31) + (12.60)", _log_posterior_of_turn),
+    ),
+    Entry(
+        "ppca.choose_rank: a step",
+        "(12.60)-(12.63)",
+        _bayesian_step,
+        after_e_step,
+        Equals("each maximum in turn", _each_maximum_in_turn),
     ),
     Entry(
         "ppca.factors.condition",
@@ -166,8 +259,15 @@ ENTRIES = (
         Maximises(
             "the log joint's mean",
             lambda new, old, stats, data: mean_log_joint(new, stats, data),
-            _POSITIVE_NOISE,
+            POSITIVE_NOISE,
         ),
+    ),
+    Entry(
+        "ppca.factors.lengthened_noise_step",
+        "(12.70), lengthened",
+        _lengthened,
+        _noise_step,
+        Equals("a step set by ln|C|'s slope", _by_free_share),
     ),
     Entry(
         "ppca.rotation.best_angle",
@@ -182,6 +282,13 @@ ENTRIES = (
         _mixture_e_step,
         _mixture_problem,
         Equals("Bayes' theorem", _by_bayes),
+    ),
+    Entry(
+        "ppca.mixture.impute",
+        "(2.81)-(2.82), (9.13)",
+        _mixture_impute,
+        _mixture_problem,
+        Equals("the mean over clusters", _over_clusters),
     ),
     Entry(
         "ppca.mixture.m_step",

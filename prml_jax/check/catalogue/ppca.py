@@ -12,14 +12,17 @@ from jaxtyping import Array
 from prml_jax import ppca
 from prml_jax.check.catalogue.claims import Equals, Maximises
 from prml_jax.check.catalogue.entry import Entry
+from prml_jax.check.catalogue.gaussian import draw_gaussian
 from prml_jax.check.catalogue.quadratic import expectation, last_marginal, log_normal, normalise
 from prml_jax.check.constraints import positive
 from prml_jax.gaussian import Gaussian
-from prml_jax.ppca import Data, Params, Stats
-from prml_jax.ppca.spectrum import closed_form_log_likelihood
+from prml_jax.iterate import first_status
+from prml_jax.ppca import Data, Params, Stats, em, spectrum, streaming
+from prml_jax.ppca.data import compress
+from prml_jax.ppca.updates import expanded_m_step
 
 N, D, M = 12, 4, 2
-_POSITIVE_NOISE = Params._make([None, None, positive])
+POSITIVE_NOISE = Params._make([None, None, positive])
 _prepare = jax.jit(ppca.prepare, static_argnames="complete")
 _e_step = jax.jit(ppca.e_step)
 
@@ -54,6 +57,32 @@ def after_e_step(random: np.random.Generator, complete: bool = False) -> tuple[A
     return old, _e_step(old, data), data
 
 
+def standardised(stats: Stats, weights: Any) -> Stats:
+    """The latents moved to mean zero and covariance I over all rows.
+
+    Regressing on these is parameter expansion, so an expanded step must maximise (12.53) with them.
+    """
+    mean, covariance = jax.device_get(stats)
+    share = np.asarray(weights) / np.sum(weights)
+    z = mean - (mean @ share)[:, None]
+    root = np.linalg.inv(np.linalg.cholesky((covariance + z[:, None] * z) @ share))
+    return Stats(root @ z, np.einsum("ij,jkn,lk->iln", root, covariance, root))
+
+
+def _for_expansion(random: np.random.Generator, complete: bool = False) -> tuple[Any, ...]:
+    old, stats, data = jax.device_get(after_e_step(random, complete))
+    return old, standardised(stats, data.weights), data
+
+
+def _wide(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """More columns than rows, and enough of both for the eigenvectors to be found by iteration."""
+    X = (
+        random.normal(size=(16, M)) @ random.normal(size=(M, 20))
+        + random.normal(size=(16, 20)) / 20
+    )
+    return X, random.uniform(0.5, 2, 16)
+
+
 _complete_data = functools.partial(random_data, complete=True)
 
 
@@ -82,7 +111,7 @@ def _stats(params: Params, data: Data) -> Stats:
     return Stats(mean.T, (covariance[:1] if shared else covariance).T)
 
 
-def _log_likelihood(params: Params, data: Data) -> Array:
+def log_likelihood(params: Params, data: Data) -> Array:
     return data.weights @ conditioned_rows(params, table_of(data)).log_density
 
 
@@ -95,12 +124,25 @@ def mean_log_joint(params: Params, stats: Stats, data: Data) -> Array:
     )
 
 
-def _covariance(params: Params, _: Array) -> Array:
-    return last_marginal(lambda zx: _log_joint(zx[:M], zx[M:], params), M, D).covariance
+def _marginal(params: Params, _: Array) -> tuple[Gaussian, Array]:
+    marginal = last_marginal(lambda zx: _log_joint(zx[:M], zx[M:], params), M, D)
+    return marginal, marginal.covariance
 
 
-def _imputed(params: Params, X: Array) -> Imputed:
-    def of_row(x: Array) -> Imputed:
+def _generated(params: Params, _: Array) -> tuple[Gaussian, Array]:
+    """A linear map of standard normals has its value at zero for a mean, and covariance JJᵀ."""
+
+    def row(normals: Array) -> Array:
+        return ppca.generate(params, normals[None, :M], normals[None, M:])[0]
+
+    J = jax.jacfwd(row)(zeros := jnp.zeros(M + D))
+    return Gaussian(row(zeros), J @ J.T), ppca.covariance(params)
+
+
+def completed_rows(params: Params, X: Array) -> Gaussian:
+    """Each whole row, given its observed entries."""
+
+    def of_row(x: Array) -> Gaussian:
         gap = jnp.isnan(x)
 
         # The observed entries get idle variables of their own, which keeps the shapes fixed.
@@ -109,25 +151,69 @@ def _imputed(params: Params, X: Array) -> Imputed:
             return _log_joint(zx[:M], jnp.where(gap, zx[M:], x), params) - idle
 
         mean, covariance = last_marginal(log_joint, M, D)
-        return Imputed(jnp.where(gap, mean, x), gap * jnp.sqrt(jnp.diagonal(covariance)))
+        return Gaussian(jnp.where(gap, mean, x), covariance * jnp.outer(gap, gap))
 
     return lax.map(of_row, X)
 
 
-def _expanded_prior(new: Params, old: Params, stats: Stats, data: Data) -> Array:
-    """Σₙ E[ln N(zₙ | m, AAᵀ)] for `new` = (μ + Wm, WA, σ²), less a penalty on any other change."""
-    W = old.loadings
-    moved = jnp.column_stack([new.mean - old.mean, new.loadings])
-    within = jnp.linalg.solve(W.T @ W, W.T @ moved)
-    m, ((a, b), (c, d)) = within[:, 0], within[:, 1:]
-    determinant = a * d - b * c
-    inverse = jnp.array([[d, -b], [-c, a]]) / determinant
-    z = inverse @ (stats.mean - m[:, None])
-    spread = ((inverse.T @ inverse)[..., None] * stats.covariance).sum((0, 1))
-    prior = -0.5 * data.weights @ (jnp.log(determinant**2) + (z**2).sum(0) + spread)
-    return (
-        prior - ((moved - W @ within) ** 2).sum() - (new.noise_variance - old.noise_variance) ** 2
+def _imputed(params: Params, X: Array) -> Imputed:
+    mean, covariance = completed_rows(params, X)
+    return Imputed(mean, jnp.sqrt(jnp.diagonal(covariance, 0, 1, 2)))
+
+
+def _in_two_blocks(params: Params, data: Data) -> tuple[Array, Params]:
+    """The log-likelihood and the step of `em.expanded_em_step`, from streamed sums."""
+    scale = 1.0 + jnp.arange(D)
+    blocks = (scale * (table_of(data) - data.sample_mean)).reshape(2, -1, D)
+    params = params._replace(mean=params.mean - data.sample_mean)
+    each = lax.map(
+        lambda block: streaming.e_step_sums(block[0], block[1], scale, params, M, complete=False),
+        (blocks, data.weights.reshape(2, -1)),
     )
+    value, total, _ = jax.tree.map(lambda sums: sums.sum(0), each)
+    return value, expanded_m_step(total, data.sample_mean)
+
+
+def _log_likelihoods(params: Params, data: Data) -> Array:
+    """As the book writes it, as EM reports it, and as streamed."""
+    steps = em.expanded_em_step(params, data), _in_two_blocks(params, data)
+    return jnp.stack([ppca.log_likelihood(params, data), *(value for value, _ in steps)])
+
+
+def _streamed_moments(params: Params, data: Data) -> tuple:
+    X, weights = table_of(data), data.weights
+    scatter = streaming.scatter(jnp.nan_to_num(X), weights)
+    return streaming.totals(X, weights)[:3], scatter, streaming.expected_scatter(X, weights, params)
+
+
+def _moments(params: Params, data: Data) -> tuple:
+    X, weights = table_of(data), data.weights
+    powers = tuple(weights @ jnp.where(jnp.isnan(X), 0, X**power) for power in range(3))
+    mean, covariance = completed_rows(params, X)
+    second = jnp.tensordot(weights, covariance + mean[:, None] * mean[..., None], 1)
+    X = jnp.nan_to_num(X)
+    return powers, X.T * weights @ X, (weights.sum(), weights @ mean, second)
+
+
+def _condensed(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """`rows_like` is NumPy code, so it runs as the problem is drawn."""
+    covariance = np.asarray(draw_gaussian(random, D).covariance)
+    return streaming.rows_like(covariance), covariance
+
+
+def _by_iteration(X: Array, weights: Array) -> Array:
+    """The fitted covariance from `closed_form`, with and without a spare column, and `sketch`."""
+    data = ppca.prepare(X, weights, complete=True)
+    sketched, _ = spectrum.sketch(data, M)
+    turned = sketched._replace(loadings=spectrum.principal_axes(sketched.loadings))
+    fits = ppca.closed_form(data, M), ppca.closed_form(data, 5, rank=M), turned
+    return jnp.stack([ppca.covariance(fit) for fit in fits])
+
+
+def _flattened_spectrum(X: Array, weights: Array) -> Array:
+    """The sample covariance, with all but M of its eigenvalues replaced by their mean."""
+    values, vectors = jnp.linalg.eigh(jnp.cov(X.T, aweights=weights, bias=True))
+    return jnp.stack([vectors * values.at[:-M].set(values[:-M].mean()) @ vectors.T] * 3)
 
 
 def _at_closed_form(random: np.random.Generator) -> tuple[Params, Data]:
@@ -139,16 +225,16 @@ _closed_form = jax.jit(ppca.closed_form, static_argnums=1)
 _M_STEP = Maximises(
     "(12.53)",
     lambda new, old, stats, data: ppca.expected_log_likelihood(new, stats, data),
-    _POSITIVE_NOISE,
+    POSITIVE_NOISE,
 )
 
 ENTRIES = (
     Entry(
-        "ppca.covariance",
-        "(12.36)",
-        lambda params, _: ppca.covariance(params),
+        "ppca.generate, covariance",
+        "(12.33), (12.36)",
+        _generated,
         _rows,
-        Equals("the joint's marginal", _covariance),
+        Equals("the joint's marginal", _marginal),
     ),
     Entry(
         "ppca.latent_posterior, log_density",
@@ -169,23 +255,37 @@ ENTRIES = (
     Entry(
         "ppca.log_likelihood",
         "(12.43)",
-        ppca.log_likelihood,
+        _log_likelihoods,
         random_data,
-        Equals("the joint's integral", _log_likelihood),
+        Equals("the joint's integral", lambda *drawn: jnp.full(3, log_likelihood(*drawn))),
+    ),
+    Entry(
+        "ppca.data.compress",
+        "(12.43)",
+        lambda params, data: ppca.log_likelihood(params, compress(data)),
+        _complete_data,
+        Equals("the joint's integral", log_likelihood),
     ),
     Entry(
         "ppca.closed_form",
         "(12.45)-(12.46)",
         lambda _, data: ppca.closed_form(data, M),
         _complete_data,
-        Maximises("(12.43)", lambda new, _, data: ppca.log_likelihood(new, data), _POSITIVE_NOISE),
+        Maximises("(12.43)", lambda new, _, data: ppca.log_likelihood(new, data), POSITIVE_NOISE),
     ),
     Entry(
-        "ppca.fit, its log-likelihood",
+        "ppca.spectrum, by iteration",
+        "(12.45)-(12.46)",
+        _by_iteration,
+        _wide,
+        Equals("a full eigendecomposition", _flattened_spectrum),
+    ),
+    Entry(
+        "ppca.fit: its log-likelihood",
         "(12.44)",
-        closed_form_log_likelihood,
+        spectrum.closed_form_log_likelihood,
         _at_closed_form,
-        Equals("the joint's integral", _log_likelihood),
+        Equals("the joint's integral", log_likelihood),
     ),
     Entry(
         "ppca.expected_log_likelihood",
@@ -223,10 +323,39 @@ ENTRIES = (
         _M_STEP,
     ),
     Entry(
-        "ppca.expand",
-        "(12.31), expanded",
-        ppca.expand,
-        after_e_step,
-        Maximises("the latents' log prior", _expanded_prior),
+        "ppca.fit: an expanded step",
+        "(12.54)-(12.57)",
+        lambda old, _, data: em.expanded_em_step(old, data)[1],
+        functools.partial(_for_expansion, complete=True),
+        _M_STEP,
+    ),
+    Entry(
+        "ppca.fit: an expanded step, with gaps",
+        "(12.54)-(12.57)",
+        # The first of the two iterations evaluates the start, and the second accepts its step.
+        lambda old, _, data: em.maximise_likelihood(data, old, first_status(), 0, 2)[0],
+        _for_expansion,
+        _M_STEP,
+    ),
+    Entry(
+        "ppca.streaming: an expanded step",
+        "(12.54)-(12.57)",
+        lambda old, _, data: _in_two_blocks(old, data)[1],
+        _for_expansion,
+        _M_STEP,
+    ),
+    Entry(
+        "ppca.streaming: moments",
+        "(2.81)-(2.82)",
+        _streamed_moments,
+        random_data,
+        Equals("the joint's conditional", _moments),
+    ),
+    Entry(
+        "ppca.streaming.rows_like",
+        "(12.3)",
+        lambda rows, _: jnp.cov(rows.T, bias=True),
+        _condensed,
+        Equals("the covariance asked for", lambda _, covariance: covariance),
     ),
 )

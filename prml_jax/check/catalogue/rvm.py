@@ -15,8 +15,10 @@ from prml_jax.check.catalogue.gaussian import draw_gaussian
 from prml_jax.check.catalogue.quadratic import expectation, last_marginal, log_normal, normalise
 from prml_jax.check.constraints import positive
 from prml_jax.gaussian import Gaussian
-from prml_jax.rvm import Data, Params, Posterior
-from prml_jax.rvm.solver import moves, newton, problem
+from prml_jax.rvm import Data, Params, Posterior, Rows
+from prml_jax.rvm.data import in_few_rows, mixed
+from prml_jax.rvm.reduction import kernel_root
+from prml_jax.rvm.updates import reestimate
 
 N, M = 9, 4
 _prepare = jax.jit(rvm.prepare)
@@ -35,15 +37,9 @@ class Predicted(NamedTuple):
 
 
 class Variances(NamedTuple):
-    """1/α and 1/β, which bring a pruned basis from infinity to a bound."""
+    """1/α, which brings a pruned basis from infinity to a bound."""
 
     prior_variance: Array
-    noise_variance: Array | None
-
-
-class Derivatives(NamedTuple):
-    slope: Array
-    curvature: Array
 
 
 def _data(random: np.random.Generator) -> tuple[Params, Data]:
@@ -68,12 +64,16 @@ def _new_point(random: np.random.Generator) -> tuple[Posterior, np.ndarray]:
     return posterior, random.normal(size=M)
 
 
-def _one_basis(random: np.random.Generator) -> tuple[Params, Data]:
-    """With a single basis, one move must reach the maximum."""
-    (alpha, beta), data = jax.device_get(_data(random))
-    one = slice(basis := random.integers(M), basis + 1)
-    data = data._replace(design=data.design[:, one], design_mean=data.design_mean[one])
-    return Params(alpha[one], beta), data
+def _weighted_rows(random: np.random.Generator) -> tuple[Params, Rows, np.ndarray]:
+    """Rows of unequal weight, and a matrix that mixes their columns into the bases."""
+    params, data = _data(random)
+    rows = Rows._make([data.design, 3 + np.asarray(data.targets), random.uniform(0.5, 2, N)])
+    return params, rows, random.normal(size=(M, M))
+
+
+def _points(random: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """More columns than the kernel sums at once, a width for each, and a row that is not used."""
+    return random.normal(size=(N, 18)), random.uniform(0, 0.05, 18), np.arange(N) != 2
 
 
 def _with_factors(random: np.random.Generator) -> tuple[Any, ...]:
@@ -102,6 +102,39 @@ def _conditioned(params: Params, data: Data) -> Conditioned:
 def _posterior(params: Params, data: Data) -> Conditioned:
     posterior = rvm.posterior(params, data)
     return Conditioned(posterior.mean, posterior.covariance, posterior.log_evidence)
+
+
+def _in_float32(params: Params, data: Data) -> Conditioned:
+    return _posterior(*jax.tree.map(jnp.float32, (params, data)))
+
+
+def _with_intercept(params: Params, rows: Rows, mixing: Array) -> tuple[Array, ...]:
+    data = mixed(in_few_rows(rvm.prepare(*rows, fit_intercept=True)), mixing)
+    posterior = rvm.posterior(params, data)
+    variance = rvm.predictive(posterior, jnp.zeros(M))[1] - posterior.noise_variance
+    return posterior.mean, posterior.intercept, variance, posterior.log_evidence
+
+
+def _under_a_flat_prior(params: Params, rows: Rows, mixing: Array) -> tuple[Array, ...]:
+    """The weights' mean, the intercept's mean and variance, and the evidence."""
+
+    def log_joint(variables: Array) -> Array:
+        w, intercept = variables[:M], variables[M]
+        each = log_normal(rows.targets, rows.design @ mixing @ w + intercept, 1 / params.beta)
+        return rows.weights @ each + log_normal(w, 0, 1 / params.alpha).sum()
+
+    (mean, covariance), integral = normalise(log_joint, M + 1)
+    # The flat prior has unit density along the unit vector 1/√N, and so √N in the intercept.
+    return mean[:M], mean[M], covariance[M, M], integral + jnp.log(rows.weights.sum()) / 2
+
+
+def _from_root(x: Array, gamma: Array, used: Array) -> Array:
+    root, _ = kernel_root(rvm.Kernel("rbf", gamma), x, used, N)
+    return root.T @ root
+
+
+def _gaussian_kernel(x: Array, gamma: Array, used: Array) -> Array:
+    return jnp.exp(-((x[:, None] - x) ** 2) @ gamma) * jnp.outer(used, used)
 
 
 def _predicted(posterior: Posterior, phi: Array) -> Predicted:
@@ -143,31 +176,6 @@ def _along_each_basis(best: Variances, _s: Array, _q2: Array, old: Params, data:
     ).sum()
 
 
-def _sequential_step(params: Params, data: Data) -> Variances:
-    alpha, beta = rvm.sequential_step(params, data)
-    return Variances(1 / alpha, 1 / beta)
-
-
-def _newton_terms(params: Params, data: Data) -> Derivatives:
-    scaled = problem.normalise(data, None)
-    solution = problem.solve(scaled, problem.from_params(scaled, params, M), best_noise=True)
-    return Derivatives(*newton.slope_and_curvature(scaled, moves.build(scaled, solution)))
-
-
-def _profile_derivatives(params: Params, data: Data) -> Derivatives:
-    """Of (7.85) in ln(β/α), with β at its best, which is N/tᵀ(βC)⁻¹t."""
-    Phi, t = data.design, data.targets
-
-    def profile(log_ratio: Array) -> Array:
-        ratio = jnp.exp(log_ratio)
-        noise = t @ jnp.linalg.solve(jnp.eye(N) + (Phi * ratio) @ Phi.T, t) / N
-        return rvm.log_evidence_of_variances(ratio * noise, noise, data)
-
-    here = jnp.log(params.beta / params.alpha)
-    hessian, slope = jax.jacfwd(lambda x: (jax.grad(profile)(x),) * 2, has_aux=True)(here)
-    return Derivatives(slope, -hessian)
-
-
 ENTRIES = (
     Entry(
         "rvm.posterior",
@@ -175,6 +183,27 @@ ENTRIES = (
         _posterior,
         _data,
         Equals("the joint's conditional", _conditioned),
+    ),
+    Entry(
+        "rvm.posterior, in float32",
+        "(7.82)-(7.83)",
+        _in_float32,
+        _data,
+        Equals("the joint's conditional", _conditioned, rtol=1e-4),
+    ),
+    Entry(
+        "rvm.prepare, with an intercept",
+        "(7.82)-(7.85)",
+        _with_intercept,
+        _weighted_rows,
+        Equals("the joint's conditional", _under_a_flat_prior),
+    ),
+    Entry(
+        "rvm.reduction.kernel_root",
+        "(6.23)",
+        _from_root,
+        _points,
+        Equals("the kernel matrix", _gaussian_kernel),
     ),
     Entry(
         "rvm.log_evidence",
@@ -200,27 +229,16 @@ ENTRIES = (
     Entry(
         "rvm.best_prior_variance",
         "(7.101)",
-        lambda s, q2, *_: Variances(rvm.best_prior_variance(s, q2), None),
+        lambda s, q2, *_: Variances(rvm.best_prior_variance(s, q2)),
         _with_factors,
         Maximises("(7.85) in one α", _along_each_basis, positive),
     ),
     Entry(
-        "rvm.sequential_step",
-        "(7.101), with β",
-        _sequential_step,
-        _one_basis,
-        Maximises(
-            "(7.85) in one α and β",
-            lambda new, _, data: rvm.log_evidence_of_variances(new[0], new[1], data),
-            positive,
-        ),
-    ),
-    Entry(
-        "rvm.fit, its Newton step",
-        "(7.85)",
-        _newton_terms,
+        "rvm.updates.reestimate",
+        "(7.116)",
+        lambda params, data: reestimate(params.alpha, rvm.posterior(params, data)),
         _data,
-        Equals("(7.85)'s derivatives", _profile_derivatives),
+        Equals("a balance of (7.85)'s slopes", lambda *drawn: _balanced(*drawn).alpha),
     ),
     Entry(
         "rvm.expected_log_likelihood",
