@@ -24,7 +24,6 @@ from prml_jax.ppca.updates import expanded_m_step
 N, D, M = 12, 4, 2
 POSITIVE_NOISE = Params._make([None, None, positive])
 _prepare = jax.jit(ppca.prepare, static_argnames="complete")
-_e_step = jax.jit(ppca.e_step)
 
 
 class Conditioned(NamedTuple):
@@ -54,7 +53,7 @@ def random_data(random: np.random.Generator, complete: bool = False) -> tuple[Pa
 
 def after_e_step(random: np.random.Generator, complete: bool = False) -> tuple[Any, ...]:
     old, data = random_data(random, complete)
-    return old, _e_step(old, data), data
+    return old, _stats(old, data), data
 
 
 def standardised(stats: Stats, weights: Any) -> Stats:
@@ -104,6 +103,7 @@ def conditioned_rows(params: Params, X: Array) -> Conditioned:
     return Conditioned(latent.mean, latent.covariance, log_density)
 
 
+@jax.jit
 def _stats(params: Params, data: Data) -> Stats:
     X = table_of(data)
     mean, covariance, _ = conditioned_rows(params, X)

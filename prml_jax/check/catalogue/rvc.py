@@ -13,12 +13,12 @@ from jaxtyping import Array
 from prml_jax import rvm
 from prml_jax.check.catalogue.claims import Equals
 from prml_jax.check.catalogue.entry import Entry
-from prml_jax.check.catalogue.gaussian import draw_gaussian
+from prml_jax.check.catalogue.rvm import M, new_point
 from prml_jax.rvm import Posterior, Rows
 from prml_jax.rvm.likelihoods.bernoulli import BERNOULLI, Bernoulli
 from prml_jax.rvm.propagation import propagate
 
-N, M = 12, 3
+N = 12
 NEWTON_STEPS, SWEEPS = 12, 100
 PROBIT_SCALE = (np.pi / 8) ** 0.5  # λ of (4.152)
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(200)  # quadrature under N(0, 1)
@@ -40,7 +40,7 @@ def _labelled(random: np.random.Generator) -> tuple[np.ndarray, Rows]:
     """Any α, and rows of both classes with unequal weights."""
     targets = (np.arange(N) % 3 == 0) * 1.0
     design = random.normal(size=(N, M)) + targets[:, None] * random.normal(size=M)
-    return random.uniform(0.3, 3, M), Rows._make([design, targets, random.uniform(0.5, 2, N)])
+    return random.uniform(1, 4, M), Rows._make([design, targets, random.uniform(0.5, 2, N)])
 
 
 def _laplace(alpha: Array, rows: Rows) -> Laplace:
@@ -69,20 +69,13 @@ def _by_autodiff(alpha: Array, rows: Rows) -> Laplace:
     return Laplace(mode[:M], mode[M], covariances[-1, :M, :M], evidence)
 
 
-def _new_point(random: np.random.Generator) -> tuple[Posterior, np.ndarray]:
-    """Any posterior with an intercept, and the bases' values at a new input."""
-    mean, covariance = draw_gaussian(random, M)
-    root, design_mean = np.linalg.cholesky(covariance).T, random.normal(size=M) / 4
-    posterior = Posterior._make([mean, root, 1.0, design_mean, random.normal(), 0.3, 0.0])
-    return posterior, random.normal(size=M) / 2
-
-
 def _by_quadrature(posterior: Posterior, phi: Array) -> Averaged:
     """The mean of Φ(λa) over the weights and the intercept, for which (4.152) is exact."""
 
     def activation(normals: Array) -> Array:
         w = posterior.mean + normals[:M] @ posterior.root
-        level = posterior.target_mean + normals[M] * jnp.sqrt(posterior.intercept_leverage)
+        spread = jnp.sqrt(posterior.noise_variance * posterior.intercept_leverage)
+        level = posterior.target_mean + normals[M] * spread
         return level + (phi - posterior.design_mean) @ w
 
     mean, slope = jax.value_and_grad(activation)(jnp.zeros(M + 1))
@@ -171,14 +164,14 @@ ENTRIES = (
         "rvm.propagation.propagate",
         "(10.203)-(10.207)",
         _propagated,
-        lambda random: (_new_point(random)[0], *_labelled(random)),
+        lambda random: (new_point(random)[0], *_labelled(random)),
         Equals("moments by quadrature", _moments_matched),
     ),
     Entry(
         "rvm.log_odds",
         "(4.153)-(4.155)",
         lambda posterior, phi: Averaged(ndtr(PROBIT_SCALE * rvm.log_odds(posterior, phi))),
-        _new_point,
+        new_point,
         Equals("the probit's mean", _by_quadrature),
     ),
 )

@@ -55,11 +55,12 @@ def _after_e_step(random: np.random.Generator) -> tuple[Params, Gaussian, Data]:
     return old, _e_step(old, data), data
 
 
-def _new_point(random: np.random.Generator) -> tuple[Posterior, np.ndarray]:
+def new_point(random: np.random.Generator) -> tuple[Posterior, np.ndarray]:
     """Any posterior with an intercept, and the bases' values at a new input."""
     mean, covariance = draw_gaussian(random, M)
     noise, design_mean, target_mean = random.uniform(2, 4), random.normal(size=M), random.normal()
-    root = np.linalg.cholesky(covariance).T
+    # Small enough for the classifier's references, which use quadrature.
+    mean, root = mean / 4, np.linalg.cholesky(covariance).T / 4
     posterior = Posterior._make([mean, root, noise, design_mean, target_mean, 1 / N, 0.0])
     return posterior, random.normal(size=M)
 
@@ -223,7 +224,7 @@ ENTRIES = (
         "rvm.predictive",
         "(7.90)-(7.91)",
         lambda posterior, phi: Predicted(*rvm.predictive(posterior, phi)),
-        _new_point,
+        new_point,
         Equals("the joint's marginal", _predicted),
     ),
     Entry(

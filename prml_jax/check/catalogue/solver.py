@@ -55,7 +55,10 @@ FORMS: dict[str, Form] = {
 def _before(kind: str, random: np.random.Generator) -> tuple[np.ndarray, Data]:
     """Correlated bases in a random order, and noise that none of them can explain."""
     directions = np.linalg.qr(random.normal(size=(N, M + 1)))[0] * N**0.5
-    design = directions[:, :M] @ (np.eye(M) + random.uniform(0.05, 0.2, (M, M)))
+    mixing = np.eye(M) + random.uniform(0.05, 0.15, (M, M))
+    # The first two bases explain most of the third, so a decoy has a larger quality than it does.
+    mixing[:2, 2], mixing[2, 4] = 1.2, 1.2
+    design = directions[:, :M] @ mixing
     targets = design[:, :3] @ random.uniform(1.2, 1.6, 3) + directions[:, M] * NOISE**0.5
     ratio = np.pad(STARTS[kind], (0, M - 4)) * random.uniform(0.8, 1.2, M)
     order = random.permutation(M)
@@ -120,7 +123,7 @@ def _refined(ratio: Array, data: Data) -> dict[str, Array]:
     problem, solution = _solved(FORMS[", as in float32"], ratio, data, jnp.asarray(jnp.nan))
     tableau = moves.build(problem, solution)
     move = moves.best_move(problem, tableau)
-    table = tableau.table.at[:, N_SLOTS + move.basis].multiply(1 + 1e-4)
+    table = tableau.table.at[:, N_SLOTS + move.basis].multiply(1 + 1e-5)
     P = moves._from_residuals(problem, solution, table[:, N_SLOTS:])[0]
     entering = moves.plan(problem, tableau._replace(table=table), move).entering
     return {
