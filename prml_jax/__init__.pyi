@@ -1,4 +1,5 @@
 from . import gaussian as gaussian
+from . import gp as gp
 from . import ppca as ppca
 from . import rvm as rvm
 from .check import check_em_step as check_em_step
@@ -8,6 +9,7 @@ from .estimators.classification import RVC as RVC
 from .estimators.factor_analysis import FactorAnalysis as FactorAnalysis
 from .estimators.mixture import MixturePPCA as MixturePPCA
 from .estimators.ppca import PPCA as PPCA
+from .estimators.regression import GPR as GPR
 from .estimators.regression import RVR as RVR
 from .estimators.regression import ARDRegressor as ARDRegressor
 from .estimators.warnings import NoiseWarning as NoiseWarning

@@ -8,7 +8,7 @@ import prml_jax
 
 ROOT = Path(prml_jax.__file__).parent
 LAYERS = [
-    *("numerics", "iterate", "gaussian", "rvm", "ppca", "check", "batch", "data", "families"),
+    *("numerics", "iterate", "gaussian", "gp", "rvm", "ppca", "check", "batch", "data", "families"),
     *("archive", "estimators", "many", "storage", "plot", "cli", "__main__"),
 ]
 MODULES = {

@@ -49,28 +49,41 @@ def public(model):
     return {name: value for name, value in vars(model).items() if not name.startswith("_")}
 
 
+def assert_like_bounds(given, written):
+    """Intervals are not part of a model, and format 1's came from another formula."""
+    np.testing.assert_allclose(given.mean(0), written.mean(0), 1e-3, 1e-3)
+    ratios = (given[1] - given[0]) / (written[1] - written[0])
+    assert 0.5 < ratios.min() <= ratios.max() < 1.5
+
+
 def test_files_of_format_1_give_the_answers_they_gave_when_written():
     answers = json.loads((FOLDER / "answers.json").read_text())
     curves, sensors = load(CURVES), load(SENSORS)
     predicted = np.array(curves.predict(X, GROUPS, return_std=True))
     np.testing.assert_allclose(predicted[:, :-1:10], answers["predict"], rtol=1e-8)
     bounds = np.array(curves.predict_interval(X, GROUPS))
-    np.testing.assert_allclose(bounds[:, :-1:10], answers["interval"], rtol=1e-8)
+    assert_like_bounds(bounds[:, :-1:10], np.array(answers["interval"]))
     np.testing.assert_allclose(sensors.impute(READINGS)[::4, 1], answers["impute"], rtol=1e-8)
     assert list(curves.failed) == [("south", 3)]
     assert list(sensors.feature_names_in_) == list("abcd")
 
 
-@pytest.mark.parametrize("name", estimators.MODELS)
-@pytest.mark.parametrize("folder", sorted(FOLDER.glob("format-*")), ids=lambda folder: folder.name)
-def test_each_estimators_file_gives_the_answers_it_gave_when_written(folder, name, again):
-    with np.load(folder / "answers.npz") as file:
-        expected = {key: file[key] for key in file if key.startswith(f"{name}.")}
-    given = estimators.answers(name, again(load(folder / f"{name}.npz")))
+@pytest.mark.parametrize(
+    "file",
+    [file for file in sorted(FOLDER.glob("format-*/*")) if file.stem != "answers"],
+    ids=lambda file: f"{file.parent.name}-{file.stem}",
+)
+def test_each_estimators_file_gives_the_answers_it_gave_when_written(file, again):
+    folder, name = file.parent, file.stem
+    with np.load(folder / "answers.npz") as saved:
+        expected = {key: saved[key] for key in saved if key.startswith(f"{name}.")}
+    given = estimators.answers(name, again(load(file)))
     assert given.keys() >= expected.keys() > {f"{name}.status_.0"}
     tolerance = 1e-3 if "float32" in name else 1e-7
     for key, answer in expected.items():
-        if answer.dtype.kind == "f":
+        if folder.name == "format-1" and ".predict_interval." in key:
+            assert_like_bounds(given[key], answer)
+        elif answer.dtype.kind == "f":
             np.testing.assert_allclose(given[key], answer, tolerance, tolerance, err_msg=key)
         else:
             np.testing.assert_array_equal(given[key], answer, key)

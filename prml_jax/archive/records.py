@@ -5,12 +5,13 @@ from prml_jax.data.datasets import Schema
 from prml_jax.families.jobs import Outcome, Shift
 from prml_jax.families.latent import ScaledModel
 from prml_jax.families.mixture import ScaledMixture
+from prml_jax.gp.model import Components, Process
 from prml_jax.iterate import Info
 from prml_jax.ppca.data import Params
 from prml_jax.rvm.inference import Posterior
-from prml_jax.rvm.intervals import Training
 from prml_jax.rvm.kernels import Kernel
 from prml_jax.rvm.model import Centres, SparseModel
+from prml_jax.rvm.twin import Training
 
 RECORDS: dict[str, type] = {
     "results": Results,
@@ -26,6 +27,8 @@ RECORDS: dict[str, type] = {
     "centres": Centres,
     "kernel": Kernel,
     "training rows": Training,
+    "process": Process,
+    "process components": Components,
 }
 TAGS = {kind: tag for tag, kind in RECORDS.items()}
 

@@ -15,15 +15,16 @@ from prml_jax.batch.placement import Placement, select
 from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.results import Results
 
-TILE_LENGTHS = (32, 256, 2048)
+TILE_LENGTHS = tuple(32 * 8**power for power in range(8))
 LARGEST_TILE = 2**21  # floats
 TILE_OVERHEAD = 24  # in rows
 LARGE_MAP = 2**27  # bytes
 
 
-def _tile_length(sizes: Int[np.ndarray, " B"], width: int) -> int:
-    lengths = [n for n in TILE_LENGTHS if n * width <= LARGEST_TILE] or [TILE_LENGTHS[0]]
-    return min(lengths, key=lambda n: (-(-sizes // n)).sum() * (n + TILE_OVERHEAD))
+def _tile_length(sizes: Int[np.ndarray, " B"], width: int, fitted_rows: int) -> int:
+    most = max(min(LARGEST_TILE // width, 2048), 8 * fitted_rows, TILE_LENGTHS[0])
+    lengths = [n for n in TILE_LENGTHS if n <= most]
+    return min(lengths, key=lambda n: (-(-sizes // n)).sum() * (n + TILE_OVERHEAD + fitted_rows))
 
 
 def map_rows(
@@ -35,14 +36,16 @@ def map_rows(
     placement: Placement,
     shapes: tuple[tuple[int, ...], ...],
     width: Callable[[PyTree], int],
+    fitted_rows: int = 0,
 ) -> tuple[np.ndarray, ...]:
     """`work(results, rows, footprint)` over tiles of rows, put back in the table's order.
 
     Each dataset uses its `chosen` result, or gets NaN for −1. `shapes` are those of one row's
-    outputs. `width` gives the floats that a row needs under a block of results.
+    outputs. `width` gives the floats that a row needs under a block of results. Work that goes
+    through `fitted_rows` again for each tile gets longer tiles.
     """
     widths = [width(block) + table.shape[1] for block in results.blocks]
-    length = _tile_length(ragged.sizes, max(widths))
+    length = _tile_length(ragged.sizes, max(widths), fitted_rows)
     tiles, owner = ragged.tiles(length)
     chosen = chosen[owner]
     outputs = tuple(np.empty((len(table), *shape)) for shape in shapes)
@@ -51,7 +54,7 @@ def map_rows(
 
     def footprint(block: int) -> int:
         stored = sum(leaf[0].size for leaf in jax.tree.leaves(results.blocks[block]))
-        return stored + 4 * length * widths[block]
+        return stored + 4 * (length + fitted_rows) * widths[block]
 
     def fill(members: np.ndarray, block: int) -> None:
         rows, _ = tiles.padded(members, length)

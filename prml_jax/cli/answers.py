@@ -1,6 +1,7 @@
 """The commands that apply a saved model to a table."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from prml_jax.cli.model import Model
 from prml_jax.cli.outputs import require_safe, write_groups
 from prml_jax.cli.rows import Rows
 from prml_jax.cli.tables import Table, check_output, write_table
+
+ONE_DEVIATION = math.erf(0.5**0.5)  # the share of a Gaussian within one deviation of its mean
 
 
 @dataclasses.dataclass
@@ -83,8 +86,9 @@ def predict(task: Task, coverage: float) -> None:
     named = task.model.columns.y
     (X, _, groups), chosen = task.rows_to_extend()
     if is_regressor(estimator):
-        mean, std = fits.predict(X, groups, return_std=True)
-        lower, upper = fits.predict_interval(X, groups, coverage=coverage)
+        lowers, uppers = fits.predict_interval(X, groups, coverage=[coverage, ONE_DEVIATION])
+        lower, upper, std = lowers[..., 0], uppers[..., 0], (uppers - lowers)[..., 1] / 2
+        mean = fits.predict(X, groups)
         targets = named or range(1, mean.size // len(X) + 1)
         names = [f"prediction_{name}" for name in targets] if len(targets) > 1 else ["prediction"]
         columns = _by_column(names, {"": mean, "_std": std, "_lower": lower, "_upper": upper})

@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 
 Intercept = Annotated[bool, Option(help="Include a constant.")]
+Noise = Annotated[float | None, Option(help="Fix it, rather than learn it.")]
 Standardize = Annotated[
     bool, Option("--standardize", help="Divide each column by its deviation, as mixed units need.")
 ]
@@ -44,7 +45,7 @@ class Kernel:
 @dataclasses.dataclass
 class Regression:
     intercept: Intercept = True
-    noise_variance: Annotated[float | None, Option(help="Fix it, rather than learn it.")] = None
+    noise_variance: Noise = None
     solver: Annotated[
         Literal["sequential", "mackay", "em"],
         Option(metavar="NAME", help="sequential, mackay or em: how the evidence is maximised."),
@@ -53,6 +54,17 @@ class Regression:
     def settings(self) -> dict[str, Any]:
         settings = dict(vars(self))
         return {"fit_intercept": settings.pop("intercept"), **settings}
+
+
+@dataclasses.dataclass
+class Structure:
+    trend: Annotated[
+        bool | None, Option(help="Allow a line beside the kernel. Default: if the data show one.")
+    ] = None
+    likelihood: Annotated[
+        Literal["auto", "gaussian", "student"],
+        Option(metavar="NAME", help="auto, gaussian, or student to discount outliers."),
+    ] = "auto"
 
 
 def _numbers_or_word(text: str | None, number: type) -> Any:
@@ -73,9 +85,19 @@ def _fit(model: str, training: Training, y: list[str] | None = None, **settings:
 
 
 @command(app, CURVES, "fit rvr log.xlsx --x time --y load,flow --kernel matern")
-def rvr(y: Targets, training: Training, kernel: Kernel, regression: Regression) -> None:
+def rvr(
+    y: Targets, training: Training, kernel: Kernel, structure: Structure, regression: Regression
+) -> None:
     """Relevance vector regression: a sparse curve or surface, with error bars."""
-    _fit("RVR", training, y, **kernel.settings(), **regression.settings())
+    _fit("RVR", training, y, **kernel.settings(), **vars(structure), **regression.settings())
+
+
+@command(app, "fit gpr weather.csv --x hour --y temp --by origin,month,day --out curves.npz")
+def gpr(y: Targets, training: Training, structure: Structure, noise_variance: Noise = None) -> None:
+    """Gaussian process regression: the most accurate curve or surface. It keeps every row."""
+    if training.tol is not None or training.max_iter is not None:
+        raise ValueError("--tol and --max-iter do not apply to gpr, which maximises nothing")
+    _fit("GPR", training, y, **vars(structure), noise_variance=noise_variance)
 
 
 @command(app, "fit ard weather.csv --x dewp,humid,wind_speed,visib --y temp")

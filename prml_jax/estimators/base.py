@@ -23,7 +23,15 @@ from prml_jax.iterate import Status, is_usable, worst
 
 ITERATION_RULES = {"tol": NOT_NEGATIVE, "max_iter": COUNT, "warm_start": FLAG}
 # Over several targets these differ in length, and so are lists.
-OF_KEPT_BASES = ("relevance_", "relevance_vectors_", "alpha_", "dual_coef_", "covariance_")
+OF_ANY_LENGTH = (
+    "relevance_",
+    "relevance_vectors_",
+    "alpha_",
+    "dual_coef_",
+    "covariance_",
+    "outliers_",
+    "outlier_weights_",
+)
 # Up to this many cells, looking at a table first spares a hopeless one its compilation.
 SMALL_TABLE = 2**20
 
@@ -42,9 +50,6 @@ class Estimator(BaseEstimator):
 
     _rules: ClassVar[Mapping[str, Rule]]
 
-    tol: float = 1e-6
-    max_iter: int = 10_000
-    warm_start: bool = False
     device: Any = None
     dtype: Any = None
 
@@ -72,7 +77,11 @@ class Estimator(BaseEstimator):
         if data.X.size < SMALL_TABLE and (reason := family.why_unfittable(data, 0, False)):
             raise ValueError(reason)
         start = None
-        if self.warm_start and self.__sklearn_is_fitted__() and self._is_start_for(family, data):
+        if (
+            getattr(self, "warm_start", False)
+            and self.__sklearn_is_fitted__()
+            and self._is_start_for(family, data)
+        ):
             start = Start(self._results, np.arange(len(self._results)))
         results = family.fit(Job(data, placement, start))
         statuses = results.column(lambda outcome: outcome.info.status)
@@ -113,7 +122,7 @@ class Estimator(BaseEstimator):
         ]
         for name, first in each[0].items():
             values = [attributes[name] for attributes in each]
-            stacked = values if name in OF_KEPT_BASES else np.array(values)
+            stacked = values if name in OF_ANY_LENGTH else np.array(values)
             setattr(self, name, stacked if schema.target_shape else first)
         status = Status(worst(np.array([[outcome.info.status for outcome in outcomes]]))[0])
         self.status_, self.converged_ = str(status), status != Status.ITERATION_LIMIT
@@ -158,3 +167,12 @@ class Estimator(BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         return BaseEstimator.__sklearn_clone__(copy.copy(self))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class IterativeEstimator(Estimator):
+    """One that climbs to a maximum. Its `_rules` include `ITERATION_RULES`."""
+
+    tol: float = 1e-6
+    max_iter: int = 10_000
+    warm_start: bool = False

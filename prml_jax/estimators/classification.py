@@ -12,6 +12,7 @@ from prml_jax.data import classes
 from prml_jax.data.datasets import Schema
 from prml_jax.estimators.sparse import KERNEL_RULES, SPARSE_RULES, SparseEstimator, kernel_design
 from prml_jax.families.classification import Classification, classes_present, modelled
+from prml_jax.gp import Options
 from prml_jax.rvm.likelihoods.bernoulli import BERNOULLI
 from prml_jax.rvm.solver import Solver
 
@@ -68,7 +69,12 @@ class RVC(ClassifierMixin, SparseEstimator):
         return float(self._scores(self._query(X), y, sample_weight)[0])
 
     def _make_family(self) -> Classification:
-        return Classification(BERNOULLI, kernel_design(self), self.solver, self._settings(1.0))
+        return Classification(
+            BERNOULLI,
+            kernel_design(self, Options(trend=0.0, student=0.0, own_widths=0.0)),
+            self.solver,
+            self._settings(1.0),
+        )
 
     def _remember(self, schema: Schema) -> None:
         super()._remember(schema)

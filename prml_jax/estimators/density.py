@@ -11,7 +11,7 @@ from prml_jax import ppca
 from prml_jax.batch.blas import one_blas_thread
 from prml_jax.data.datasets import one_dataset
 from prml_jax.data.parameters import COUNT, generator, require
-from prml_jax.estimators.base import Estimator
+from prml_jax.estimators.base import IterativeEstimator
 
 
 def axes_attributes(W: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
@@ -31,7 +31,7 @@ def axes_attributes(W: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-class DensityEstimator(Estimator):
+class DensityEstimator(IterativeEstimator):
     """A density with a low-rank part, of a table in which NaN marks a gap."""
 
     n_components_: int

@@ -1,41 +1,69 @@
-"""`RVR` and `ARDRegressor`."""
+"""`RVR`, `ARDRegressor` and `GPR`."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from prml_jax.data.parameters import POSITIVE, one_of
+from prml_jax.data.parameters import FLAG, POSITIVE, one_of
+from prml_jax.estimators.base import Estimator
 from prml_jax.estimators.sparse import KERNEL_RULES, SPARSE_RULES, SparseEstimator, kernel_design
 from prml_jax.families.designs import Columns
 from prml_jax.families.jobs import Outcome
+from prml_jax.families.process import ProcessFamily, discounted
 from prml_jax.families.regression import Regression
+from prml_jax.gp import Options, Process
 from prml_jax.rvm.likelihoods.gaussian import GAUSSIAN
 from prml_jax.rvm.solver import Solver
 
-REGRESSION_RULES = {**SPARSE_RULES, "noise_variance": POSITIVE | one_of(None)}
+NOISE_RULE = {"noise_variance": POSITIVE | one_of(None)}
+TWIN_RULES = {"trend": one_of("auto") | FLAG, "likelihood": one_of("auto", "gaussian", "student")}
+Trend = Literal["auto"] | bool
+Noise = Literal["auto", "gaussian", "student"]
 
 
-class SparseRegressor(MultiOutputMixin, RegressorMixin, SparseEstimator):
-    """t = wᵀφ(x) + noise, with a precision α for each weight, set by the evidence (PRML 7.2.1)."""
+def _fixed_noise(model: Any) -> float:
+    return np.nan if model.noise_variance is None else float(model.noise_variance)
 
-    noise_variance: float | None
-    solver: Solver
+
+def _options(model: Any) -> Options:
+    trend = np.nan if isinstance(model.trend, str) else float(model.trend)
+    student = {"auto": np.nan, "gaussian": 0.0, "student": 1.0}[model.likelihood]
+    return Options(trend, student, _fixed_noise(model))
+
+
+def _noise_attributes(process: Process | None, outcome: Outcome) -> dict[str, Any]:
+    if process is None:
+        return {
+            "likelihood_": "gaussian",
+            "outliers_": np.zeros(0, np.intp),
+            "outlier_weights_": np.zeros(0),
+        }
+    rows = np.flatnonzero(discounted(process, outcome.training))
+    return {
+        "likelihood_": "gaussian" if np.isinf(process.student) else "student",
+        "outliers_": rows,
+        "outlier_weights_": np.asarray(process.precisions[rows], float),
+    }
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+    """The methods that the three share."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Maximise the evidence. Each column of a 2-D y gets its own model. Weights count rows."""
+        """Each column of a 2-D y gets its own model. Weights count rows."""
         return self._fit(X, y, sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predictive mean, (7.90), and if asked the root of its variance, (7.91)."""
+        """The predictive mean, and its deviation if asked. An RVM's are (7.90)-(7.91)."""
         return self._apply("predict", X, return_std)
 
-    def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for new targets.
+    def predict_interval(self, X: Any, coverage: Any = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds for new targets. A list of coverages gives them along a last axis.
 
-        Unlike (7.91), these allow for the noise being an estimate and widen away from the data.
+        Unlike (7.91), these allow for the noise being an estimate, and widen away from the data.
         """
         return self._apply("predict_interval", X, coverage)
 
@@ -44,7 +72,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, SparseEstimator):
     ) -> np.ndarray:
         """Joint draws from the posterior predictive, along the last axis.
 
-        Each draw has one set of weights, so without `noise` it is a smooth curve through X.
+        Without `noise`, each draw is a curve through X.
         """
         return self._apply("sample_y", X, n_samples, random_state, noise)
 
@@ -52,23 +80,22 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, SparseEstimator):
         """R² of the predictions, averaged over the targets."""
         return float(self._scores(self._query(X), y, sample_weight)[0])
 
-    def _regression(self, design: Columns) -> Regression:
-        noise = np.nan if self.noise_variance is None else float(self.noise_variance)
-        return Regression(GAUSSIAN, design, self.solver, self._settings(noise))
-
 
 @dataclass(eq=False, repr=False)
-class RVR(SparseRegressor):
+class RVR(Regressor, SparseEstimator):
     """Relevance vector regression (PRML 7.2.1).
 
     Args:
         kernel: "rbf", "laplacian", "matern", "linear", "poly", "precomputed", or a function that
             takes two tables and returns the kernel between their rows.
         gamma: a number or one for each column, in the data's units; "scale", 1/(D var) for each
-            column; "evidence", the best of a ladder of multiples of "scale"; or "ard", each
-            column's width learned by gradient from there.
+            column; "evidence", from the dense Gaussian process on the same rows; or "ard", the same
+            with a width for each column whether or not the evidence supports that.
         fit_intercept: add a constant with a flat prior.
         solver: "sequential", "mackay" or "em".
+        trend: whether a line along each column may enter beside the kernels.
+        likelihood: "gaussian", or "student" to discount outliers. For both of these, "auto" is
+            chosen along with the width. With a given width it means the book's model.
         degree, coef0: of the polynomial kernel.
         nu: the order of the Matérn kernel: 0.5, 1.5 or 2.5.
         noise_variance: fix 1/β at this. None learns it.
@@ -87,19 +114,23 @@ class RVR(SparseRegressor):
         dual_coef_, intercept_: the posterior mean, (7.82).
         covariance_: the posterior covariance, (7.83), with the intercept last if there is one.
         gamma_: a number, or one for each column where the columns' widths can differ.
-        log_evidence_: (7.85) with all constants.
+        trend_: the slope along each column, which is zero where there is no trend.
+        likelihood_, outliers_, outlier_weights_: as in `GPR`.
+        log_evidence_: (7.85) with all constants, and with any outliers at their weights.
         n_iter_, converged_, status_: how the fit went.
 
     With several targets, each attribute has one entry for each, bar `converged_` and `status_`.
     """
 
-    _rules = REGRESSION_RULES | KERNEL_RULES
+    _rules = SPARSE_RULES | NOISE_RULE | KERNEL_RULES | TWIN_RULES
 
     kernel: str | Callable = "rbf"
     gamma: Any = "evidence"
     fit_intercept: bool = True
     solver: Solver = "sequential"
     _: KW_ONLY
+    trend: Trend = "auto"
+    likelihood: Noise = "auto"
     degree: int = 3
     coef0: float = 1.0
     nu: float = 1.5
@@ -107,11 +138,15 @@ class RVR(SparseRegressor):
     max_candidates: int | None = None
 
     def _make_family(self) -> Regression:
-        return self._regression(kernel_design(self))
+        design = kernel_design(self, _options(self))
+        return Regression(GAUSSIAN, design, self.solver, self._settings(_fixed_noise(self)))
+
+    def _attributes(self, outcome: Outcome) -> dict[str, Any]:
+        return super()._attributes(outcome) | _noise_attributes(outcome.model.twin, outcome)
 
 
 @dataclass(eq=False, repr=False)
-class ARDRegressor(SparseRegressor):
+class ARDRegressor(Regressor, SparseEstimator):
     """Linear regression that keeps only the columns for which there is evidence (PRML 7.2).
 
     This is the RVM with the columns of X as its bases. Its parameters are `RVR`'s.
@@ -123,7 +158,7 @@ class ARDRegressor(SparseRegressor):
         beta_, intercept_, log_evidence_, n_iter_, converged_, status_: as in `RVR`.
     """
 
-    _rules = REGRESSION_RULES
+    _rules = SPARSE_RULES | NOISE_RULE
 
     fit_intercept: bool = True
     solver: Solver = "sequential"
@@ -131,7 +166,7 @@ class ARDRegressor(SparseRegressor):
     noise_variance: float | None = None
 
     def _make_family(self) -> Regression:
-        return self._regression(Columns())
+        return Regression(GAUSSIAN, Columns(), self.solver, self._settings(_fixed_noise(self)))
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
         attributes = super()._attributes(outcome)
@@ -140,3 +175,47 @@ class ARDRegressor(SparseRegressor):
         coef[kept] = attributes["dual_coef_"]
         deviation[kept] = np.sqrt(np.diagonal(attributes["covariance_"])[: len(kept)])
         return attributes | {"coef_": coef, "coef_std_": deviation}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GPR(Regressor):
+    """Gaussian process regression (PRML 6.4), averaged over kernel, width, noise and trend.
+
+    Args:
+        trend: whether there is a line along each column beside the kernel. "auto" averages both.
+        likelihood: "gaussian", or "student" to discount outliers. "auto" takes Student's t only if
+            that explains the residuals much better.
+        noise_variance: fix the noise at this. None learns it.
+        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        dtype: None means float64, or float32 on a TPU.
+
+    Attributes:
+        gamma_: the typical inverse squared width: a number, or one for each of several columns.
+        noise_variance_: under Student's t, the square of its scale.
+        trend_probability_: the posterior probability of a trend.
+        likelihood_: "gaussian" or "student".
+        outliers_, outlier_weights_: the numbers of the rows that were discounted to under a third,
+            and the weight that each kept.
+        log_evidence_: of the independent readings; under Student's t, a lower bound.
+        n_iter_, converged_, status_: how the fit went.
+
+    With several targets, each attribute has one entry for each, bar `converged_` and `status_`.
+    """
+
+    _rules = NOISE_RULE | TWIN_RULES
+
+    trend: Trend = "auto"
+    likelihood: Noise = "auto"
+    noise_variance: float | None = None
+
+    def _make_family(self) -> ProcessFamily:
+        return ProcessFamily(_options(self))
+
+    def _attributes(self, outcome: Outcome) -> dict[str, Any]:
+        process, D = outcome.model, self._schema.n_features
+        return {
+            "gamma_": float(process.gamma[0]) if D == 1 else process.gamma[:D].astype(float),
+            "noise_variance_": float(process.noise_variance),
+            "trend_probability_": float(process.trend_probability),
+            **_noise_attributes(process, outcome),
+        }

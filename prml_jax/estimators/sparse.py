@@ -1,14 +1,16 @@
 """The parameters and attributes that `RVR`, `RVC` and `ARDRegressor` share."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
 from prml_jax.data.parameters import COUNT, FLAG, NUMBER, POSITIVE, Rule, one_of
-from prml_jax.estimators.base import ITERATION_RULES, Estimator
+from prml_jax.estimators.base import ITERATION_RULES, IterativeEstimator
 from prml_jax.families.designs import Columns, KernelFunction, KernelMatrix, NamedKernel
 from prml_jax.families.jobs import Outcome
 from prml_jax.families.sparse import Sparse
+from prml_jax.gp import Options
 from prml_jax.rvm.kernels import KERNEL_NAMES, MATERN_ORDERS, Kernel
 from prml_jax.rvm.model import Settings
 from prml_jax.rvm.solver import Solver
@@ -28,19 +30,26 @@ KERNEL_RULES = {
 }
 
 
-def kernel_design(model: Any) -> Columns:
-    """The design that an estimator's kernel parameters describe."""
-    if callable(model.kernel):
-        return KernelFunction(model.kernel)
-    if model.kernel == "precomputed":
-        return KernelMatrix()
+def kernel_design(model: Any, options: Options) -> Columns:
+    """The design that an estimator's kernel parameters describe, given its `options` for a twin."""
+    if callable(model.kernel) or model.kernel == "precomputed":
+        if 1 in (options.trend, options.student):
+            raise ValueError('trend=True and likelihood="student" need a named kernel')
+        return KernelFunction(model.kernel) if callable(model.kernel) else KernelMatrix()
     width = model.gamma if isinstance(model.gamma, str) else None
     gamma = 1.0 if width else np.asarray(model.gamma, float)
     kernel = Kernel(model.kernel, gamma, float(model.coef0), int(model.degree), float(model.nu))
-    return NamedKernel(kernel, width, model.max_candidates and int(model.max_candidates))
+    design = NamedKernel(
+        kernel, width, model.max_candidates and int(model.max_candidates), bool(options.trend == 1)
+    )
+    if design.chooses_width:
+        options = options._replace(own_widths=1.0) if width == "ard" else options
+        return replace(design, trend=bool(options.trend != 0), twin=options)
+    # With a given width, "auto" means the book's model.
+    return replace(design, twin=options if options.student == 1 else None)
 
 
-class SparseEstimator(Estimator):
+class SparseEstimator(IterativeEstimator):
     _family: Sparse
 
     fit_intercept: bool
@@ -51,6 +60,14 @@ class SparseEstimator(Estimator):
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
         model = self._family.design.unshifted(outcome.model, outcome.shift)
         kept, posterior, D = np.isfinite(model.alpha), model.posterior, self._schema.n_features
+        slopes: Any = np.zeros((len(kept), D))
+        if model.centres is not None and model.centres.slopes is not None:
+            # Lines are reported about x = 0, and apart from the kernels.
+            slopes, vectors = model.centres.slopes[:, :D], model.centres.vectors[:, :D]
+            posterior = posterior._replace(
+                design_mean=posterior.design_mean + (slopes * vectors).sum(1)
+            )
+        kept &= ~slopes.any(1)
         attributes = {
             "relevance_": model.basis[kept].astype(np.intp),
             "alpha_": model.alpha[kept].astype(float),
@@ -58,6 +75,8 @@ class SparseEstimator(Estimator):
             "intercept_": float(posterior.intercept) + float(outcome.shift.targets),  # type: ignore[arg-type]
             "covariance_": posterior.joint_covariance(kept, self.fit_intercept),
         }
+        if "trend" in self._rules and model.centres is not None:
+            attributes["trend_"] = np.asarray(posterior.mean @ slopes, float)
         if self._family.likelihood.is_gaussian:
             attributes["beta_"] = float(1 / posterior.noise_variance)
         if model.centres is not None:

@@ -16,10 +16,12 @@ from prml_jax.data.datasets import Datasets, Schema
 from prml_jax.families import sparse
 from prml_jax.families.jobs import Job, Outcome, Query
 from prml_jax.families.protocol import Certificate
+from prml_jax.gp.model import Dataset
 from prml_jax.iterate import Status
 from prml_jax.numerics.tracing import on_any_device
+from prml_jax.rvm.data import Rows
 from prml_jax.rvm.likelihoods.bernoulli import linearise, predict_log_odds
-from prml_jax.rvm.model import Dataset, SparseModel
+from prml_jax.rvm.model import SparseModel
 from prml_jax.rvm.objectives import log_evidence_of_variances, log_posterior
 
 
@@ -168,7 +170,7 @@ def _as_problem(
 ) -> tuple[ModeAndVariances, tuple]:
     """The weights under the fitted α, and α under the regression that those weights give."""
     rows, posterior = (
-        dataset.with_design(model.design(dataset.inputs)).without_unused(),
+        Rows(model.design(dataset.inputs), *dataset[1:]).without_unused(),
         model.posterior,
     )
     _, targets, weights = linearise(rows.design @ posterior.mean + posterior.intercept, rows)

@@ -11,25 +11,25 @@ import numpy as np
 
 from prml_jax.batch.buckets import column_bucket, pad_axis
 from prml_jax.data.datasets import Datasets
+from prml_jax.families import process
 from prml_jax.families.jobs import Outcome, Shift
-from prml_jax.rvm.intervals import Training
+from prml_jax.gp import Dataset, Options
 from prml_jax.rvm.kernels import Kernel
 from prml_jax.rvm.likelihoods.base import Likelihood
 from prml_jax.rvm.machines import fit_columns, fit_kernel
-from prml_jax.rvm.model import Dataset, SparseModel
+from prml_jax.rvm.model import SparseModel
 from prml_jax.rvm.solver.capacity import Capacity, Plan
-from prml_jax.rvm.width import Ladder
 
 # Every row is a candidate up to 8,192 rows. Beyond that, as many as keep the design to this size.
 LARGEST_DESIGN = 8200**2
 FEWEST_CANDIDATES = 512
-LADDERS = {"poly": Ladder(-4, 4), "linear": None}
-STATIONARY_LADDER = Ladder(-4, 80)
 
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
     """The columns of X are the bases."""
+
+    twin: Options | None = dataclasses.field(default=None, kw_only=True)  # if a fit consults one
 
     def ignores_offsets(self, fit_intercept: bool) -> bool:
         """Whether shifting X leaves predictions as they are."""
@@ -160,26 +160,29 @@ class NamedKernel(_OneForEachRow):
     kernel: Kernel
     width: str | None
     max_candidates: int | None
+    trend: bool  # whether there may be one
 
     @property
-    def ladder(self) -> Ladder | None:
-        searches = self.width in ("evidence", "ard")
-        return LADDERS.get(self.kernel.name, STATIONARY_LADDER) if searches else None
+    def chooses_width(self) -> bool:
+        return self.kernel.stationary and self.width in ("evidence", "ard")
+
+    def n_lines(self, D: int) -> int:
+        """Linear bases, in a number that keeps the design's columns a multiple of eight."""
+        return max(column_bucket(D), 8) if self.trend else 0
 
     def ignores_offsets(self, fit_intercept: bool) -> bool:
         return self.kernel.stationary or (self.width is not None and fit_intercept)
 
     def n_bases(self, N: int, D: int) -> int:
         affordable = max(LARGEST_DESIGN // N // 8 * 8, FEWEST_CANDIDATES)
-        return min(N, self.max_candidates or affordable)
+        return min(N, self.max_candidates or affordable) + self.n_lines(D)
 
     def plan(self, likelihood: Likelihood, dtype: Any = None) -> Plan:
         has_root = self.kernel.name == "rbf" and dtype == np.float64
-        searches = self.ladder is not None
-        return Plan(True, likelihood.is_gaussian, self.kernel.stationary, has_root, searches)
+        return Plan(True, likelihood.is_gaussian, self.kernel.stationary, has_root)
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
-        return super().seconds(N, D) * (6 if self.ladder else 1)
+        return super().seconds(N, D) + (process.seconds(N, D) if self.twin else 0)
 
     def require_suitable(self, data: Datasets) -> None:
         if np.shape(self.kernel.gamma) not in ((), data.X.shape[1:]):
@@ -193,9 +196,7 @@ class NamedKernel(_OneForEachRow):
         return self.width in (None, earlier.width)
 
     def padded(self, chunk: Dataset) -> Dataset:
-        return chunk._replace(
-            inputs=pad_axis(chunk.inputs, 2, column_bucket(chunk.inputs.shape[2]))
-        )
+        return process.padded(chunk)
 
     def start(self, earlier: Outcome, shift: Shift) -> SparseModel:
         return _moved(earlier.model, earlier.shift.inputs - shift.inputs)
@@ -203,15 +204,13 @@ class NamedKernel(_OneForEachRow):
     def program(self, N: int, D: int, capacity: Capacity) -> tuple[Callable, tuple, dict]:
         gamma, D = np.asarray(self.kernel.gamma, float), column_bucket(D)
         kernel = self.kernel.with_gamma(pad_axis(gamma, 0, D) if gamma.ndim else np.full(D, gamma))
-        options = {"n_candidates": self.n_bases(N, D), "ladder": self.ladder, **capacity._asdict()}
-        options["each_column"] = self.width == "ard"
+        options = {"n_lines": self.n_lines(D), **capacity._asdict()}
+        options["n_candidates"] = self.n_bases(N, D) - self.n_lines(D)
         return fit_kernel, (kernel, self.width is not None), options
 
     def training(self, chunk: Dataset, model: SparseModel, likelihood: Likelihood) -> Any:
-        if not (self.kernel.stationary and likelihood.is_gaussian):
-            return None
-        inputs, _, weights = map(np.asarray, self.padded(chunk))
-        return Training._make([np.where(weights[..., None] > 0, inputs, 0), weights])
+        needed = likelihood.is_gaussian and (self.kernel.stationary or self.twin)
+        return process.to_keep(chunk) if needed else None
 
     def for_prediction(self, outcome: Outcome, X: np.ndarray) -> tuple[SparseModel, np.ndarray]:
         model, inputs = super().for_prediction(outcome, X)
@@ -222,7 +221,7 @@ class NamedKernel(_OneForEachRow):
 
 
 def _moved(model: Any, offset: np.ndarray) -> SparseModel:
-    kernel, origin, vectors = model.centres
+    kernel, origin, vectors, _ = model.centres
     offset = pad_axis(offset, -1, origin.shape[-1])
     origin = origin if kernel.stationary else origin + offset
     moved = model.centres._replace(origin=origin, vectors=vectors + offset[..., None, :])

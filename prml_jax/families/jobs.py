@@ -128,8 +128,12 @@ class Query(NamedTuple):
     def chosen_by_row(self) -> Int[np.ndarray, " rows"]:
         return self.chosen[self.data.ragged.owners()]
 
-    def map(self, work: Callable, shapes: tuple, width: Callable, target: int = 0) -> tuple:
+    def map(
+        self, work: Callable, shapes: tuple, width: Callable, target: int = 0, fitted_rows: int = 0
+    ) -> tuple:
         """`map_rows` with the fits to one target."""
         chosen = np.where(self.chosen < 0, -1, self.chosen * self.schema.n_targets + target)
         rows = self.data.X, self.data.ragged
-        return map_rows(work, *rows, self.results, chosen, self.placement, shapes, width)
+        return map_rows(
+            work, *rows, self.results, chosen, self.placement, shapes, width, fitted_rows
+        )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,34 +10,35 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax.batch.buckets import row_buckets
+from prml_jax.batch.buckets import column_bucket, pad_axis, row_buckets
 from prml_jax.batch.placement import Placement, select
 from prml_jax.batch.results import Part, Results
-from prml_jax.batch.rows import take_rows
 from prml_jax.check import positive
-from prml_jax.data.arrays import first_bad_cell
-from prml_jax.data.datasets import Datasets, Schema
+from prml_jax.data.datasets import Schema
+from prml_jax.families import process
 from prml_jax.families.designs import Columns, KernelMatrix, NamedKernel
-from prml_jax.families.jobs import Job, Outcome, Query, Shift
+from prml_jax.families.jobs import Job, Outcome, Query
 from prml_jax.families.protocol import Certificate, Family
+from prml_jax.families.supervised import Supervised, load, map_targets
+from prml_jax.gp.model import Dataset
 from prml_jax.iterate import Status
 from prml_jax.numerics.floats import at_floor, noise_floor, positive_or
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Data, in_few_rows, prepare, restrict
 from prml_jax.rvm.likelihoods.base import Likelihood
-from prml_jax.rvm.model import Dataset, Settings, SparseModel
+from prml_jax.rvm.machines import Choice
+from prml_jax.rvm.model import Settings, SparseModel
 from prml_jax.rvm.objectives import log_evidence_of_variances
 from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.twin import choose
 
 # The pruned bases that are nearest to entering are checked along with the kept ones.
 CHALLENGERS = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Sparse(Family):
+class Sparse(Supervised):
     """wᵀφ(x), with a precision α for each weight that the evidence sets."""
-
-    objective: ClassVar[str] = "log_evidence"
 
     likelihood: Likelihood
     design: Columns
@@ -48,22 +49,11 @@ class Sparse(Family):
     def takes_kernel_matrices(self) -> bool:
         return isinstance(self.design, KernelMatrix)
 
-    def why_unfittable(self, data: Datasets, dataset: int, tried: bool) -> str | None:
-        rows, numbers = data.ragged.rows_of(dataset), data.row_numbers(dataset)
-        weights = data.row_weights[rows]
-        for name, table, columns in (("X", data.X, data.names), ("y", data.y, None)):
-            values = np.asarray(table if data.layout == "single" else table[rows])  # type: ignore[index]
-            bad = (~np.isfinite(values).T & (weights > 0)).T
-            if text := first_bad_cell(values, bad, name, numbers, columns):
-                return text
-        if weights.sum() < 2:
-            return f"a fit needs two rows, but n_samples = {weights.sum():g}"
-        return None
-
     def footprint(self, n_rows: int, n_columns: int, slots: int | None = None) -> int:
         M = self.design.n_bases(n_rows, n_columns)
         slots = slots or self.design.plan(self.likelihood).first_slots(n_rows, n_columns, M)
-        return 3 * n_rows * M + M * min(M, 2 * n_rows) + 8 * slots * M
+        twin = self.design.twin and process.footprint(n_rows, column_bucket(n_columns))
+        return max(3 * n_rows * M + M * min(M, 2 * n_rows) + 8 * slots * M, twin or 0)
 
     def can_start_from(self, earlier: Family) -> bool:
         if not isinstance(earlier, Sparse) or earlier.likelihood != self.likelihood:
@@ -72,33 +62,48 @@ class Sparse(Family):
 
     def fit(self, job: Job) -> Results:
         """A model for each dataset and each column of y."""
-        data, on, design, intercept = (
-            job.data,
-            job.placement,
-            self.design,
-            bool(self.settings.fit_intercept),
-        )
-        design.require_suitable(data)
-        T, D, targets = data.schema.n_targets, data.X.shape[1], data.y.reshape(-1)  # type: ignore[union-attr]
+        on, design, D = job.placement, self.design, job.data.X.shape[1]
+        design.require_suitable(job.data)
+        intercept = bool(self.settings.fit_intercept)
+        shifts = design.ignores_offsets(intercept), intercept and self.likelihood.is_gaussian
 
         def work(members: np.ndarray, length: int) -> Iterator[Part]:
-            rows, X, weights = job.load(members // T, length)
-            y = take_rows(targets, rows * T + members[:, None] % T, on)
-            X, x_shift = job.shifted(X, weights, design.ignores_offsets(intercept))
-            y, y_shift = job.shifted(y, weights, intercept and self.likelihood.is_gaussian)
-            loaded, shift = Dataset._make([X, y, weights]), Shift(x_shift, y_shift)
-            padded = design.padded(loaded)
+            loaded, shift = load(job, members, length, *shifts)
+            padded, twins, choices = self._consult_twin(on, design.padded(loaded))
             for some, earlier in job.by_start(members):
                 start = earlier and design.start(earlier, select(shift, some))
-                chunk = (_some(padded, some, len(members)), start)
-                for places, (model, info) in self._fit_chunk(on, chunk, length, D):
-                    own, own_shift = _some((loaded, shift), some[places], len(members))
+                dataset, choice = _some((padded, choices), some, len(members))
+                for places, (model, info) in self._fit_chunk(
+                    on, (dataset, start, choice), length, D
+                ):
+                    own, own_shift, twin = _some((loaded, shift, twins), some[places], len(members))
                     training = design.training(own, model, self.likelihood)
-                    yield members[some[places]], Outcome(model, info, own_shift, training)
+                    yield (
+                        members[some[places]],
+                        Outcome(model._replace(twin=twin), info, own_shift, training),
+                    )
 
-        sizes, borders = np.repeat(data.ragged.sizes, T), design.plan(self.likelihood).borders
+        sizes, borders = (
+            np.repeat(job.data.ragged.sizes, job.data.schema.n_targets),
+            design.plan(self.likelihood).borders,
+        )
+        borders = tuple(sorted({*borders, *process.BORDERS})) if design.twin else borders
         lengths = row_buckets(sizes, lambda N: design.seconds(N, D), borders)
         return job.run(work, lengths, lambda N: self.footprint(N, D))
+
+    def _consult_twin(self, on: Placement, chunk: Dataset) -> tuple[Dataset, Any, Choice | None]:
+        """The chunk with its outliers discounted, the twins to keep, and each dataset's choice."""
+        design, labels = self.design, not self.likelihood.is_gaussian
+        if not (isinstance(design, NamedKernel) and design.twin):
+            return chunk, None, None
+        size = process.footprint(*chunk.inputs.shape[1:])
+        twins, choice = on.map(
+            choose, (chunk,), (design.twin,), size, kernel=design.kernel.name, labels=labels
+        )
+        choice = choice if design.chooses_width else choice._replace(gamma=None)
+        if labels:
+            return chunk, None, choice
+        return chunk._replace(weights=chunk.weights * twins.precisions), twins, choice
 
     def _fit_chunk(self, on: Placement, chunk: tuple, N: int, D: int) -> Iterator[Part]:
         """Fit at each capacity in turn, for as long as any dataset needs more."""
@@ -121,41 +126,21 @@ class Sparse(Family):
             places, chunk = select((places, chunk), np.flatnonzero(again))
 
     def apply(
-        self,
-        query: Query,
-        function: Callable,
-        *shapes: tuple,
-        shared: Callable = lambda _: (),
-        training: bool = False,
+        self, query: Query, function: Callable, *shapes: tuple, shared: Callable = lambda _: ()
     ) -> list:
-        """`function(model, X, *shared(target))`, whose results have these `shapes` a row.
+        """`map_targets` of `function(model, X, *shared(target))`."""
 
-        The first result is in the units of y. With `training`, the function also gets what was kept
-        of the fitted rows, after the model. Several targets lie along the second axis.
-        """
-        if not training and isinstance(self.design, NamedKernel):
-            query = query._replace(results=query.results.map(lambda o: o._replace(training=None)))
-
-        def of_target(target: int) -> tuple:
-            arguments = shared(target)
-
-            def work(outcome: Outcome, X: np.ndarray, footprint: int) -> tuple:
-                model, inputs = self.design.for_prediction(outcome, X)
-                chunk = (model, fitted_rows(outcome), inputs) if training else (model, inputs)
-                first, *rest = query.placement.map(function, chunk, arguments, footprint)
-                return ((first.T + outcome.shift.targets).T, *rest)
-
-            return query.map(work, shapes, floats_a_row, target)
-
-        def fitted_rows(outcome: Outcome) -> Any:
-            return outcome.training if isinstance(self.design, NamedKernel) else None
+        def bare(outcome: Outcome) -> Outcome:
+            return outcome._replace(model=outcome.model._replace(twin=None), training=None)
 
         def floats_a_row(block: Outcome) -> int:
-            n_rows = rows.weights.shape[1] if (rows := fitted_rows(block)) else 0
-            return block.model.alpha.shape[1] + n_rows + int(np.prod(shapes[0]))
+            return block.model.alpha.shape[1] + int(np.prod(shapes[0]))
 
-        each = zip(*map(of_target, range(query.schema.n_targets)), strict=True)
-        return [np.stack(one, axis=1) if query.schema.target_shape else one[0] for one in each]
+        if isinstance(self.design, NamedKernel):
+            query = query._replace(results=query.results.map(bare))
+        return map_targets(
+            query, function, self.design.for_prediction, shapes, floats_a_row, shared
+        )
 
     def summary(self, results: Results, schema: Schema) -> dict[str, np.ndarray]:
         columns = {"kept": results.column(lambda fit: np.isfinite(fit.model.alpha).sum(1))}
@@ -171,8 +156,16 @@ class Sparse(Family):
         def footprint(N: int, D: int) -> int:
             return 4 * N * (M := self.design.n_bases(N, D)) + 8 * min(N, M) ** 2
 
+        def arguments(outcome: Outcome, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple:
+            if (twin := outcome.model.twin) is not None:
+                length = weights.shape[1]
+                weights = weights * (1 + pad_axis(twin.precisions[:, :length] - 1, 1, length))
+            return outcome.model._replace(twin=None), self.design.padded(
+                Dataset._make([X, y, weights])
+            )
+
         return Certificate(
-            lambda outcome, *rows: (outcome.model, self.design.padded(Dataset._make(rows))),
+            arguments,
             as_problem,
             _log_evidence,
             positive,
@@ -202,7 +195,7 @@ def as_problem(
     if model.centres is None:
         others = inputs.at[:, model.basis].multiply(~kept)
     else:
-        everywhere = model._replace(centres=model.centres._replace(vectors=inputs))
+        everywhere = model._replace(centres=model.centres._replace(vectors=inputs, slopes=None))
         taken = (inputs[:, None] == model.centres.vectors).all(2) @ kept
         others = everywhere.design(inputs) * ((rows.weights > 0) & ~taken)
     design = jnp.column_stack([model.design(inputs) * kept, others])

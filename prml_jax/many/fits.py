@@ -98,7 +98,7 @@ class Fits(Mapping[Hashable, Any]):
         """Each dataset's predictions or labels for its rows; a regressor's deviations if asked."""
         return self._apply("predict", X, groups, return_std)
 
-    def predict_interval(self, X: Any, groups: Any = None, *, coverage: float = 0.95) -> Any:
+    def predict_interval(self, X: Any, groups: Any = None, *, coverage: Any = 0.95) -> Any:
         """Lower and upper bounds for new targets."""
         return self._apply("predict_interval", X, groups, coverage)
 

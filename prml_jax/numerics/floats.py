@@ -71,3 +71,25 @@ def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
         # An elementwise maximum fuses with what makes the values, and leaves less to reduce.
         tagged = functools.reduce(jnp.maximum, jnp.split(tagged, 4, axis=-1))
     return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)
+
+
+def _without_outliers(
+    deviations: Float[Array, "D N"], weights: Float[Array, " N"], variance: Float[Array, " D"]
+) -> Float[Array, " D"]:
+    def trim(_: Array, bulk: tuple[Array, Array]) -> tuple[Array, Array]:
+        deviations, variance = bulk
+        inside = jnp.where(deviations**2 <= 9 * variance[:, None], weights, 0)
+        deviations, _ = centre(deviations, inside)
+        return deviations, (deviations**2 * inside).sum(1) / inside.sum(1)
+
+    _, bulk = lax.fori_loop(0, 3, trim, (deviations, variance))
+    return jnp.where((bulk > 0) & (4 * bulk < variance), bulk, variance)
+
+
+def column_moments(
+    inputs: Float[Array, "N D"], weights: Float[Array, " N"], trimmed: bool = False
+) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
+    """Means and variances. If `trimmed`, a variance mostly due to outliers leaves them out."""
+    deviations, mean = centre(inputs.T, weights)
+    variance = (deviations**2 * weights).sum(1) / weights.sum()
+    return mean, _without_outliers(deviations, weights, variance) if trimmed else variance

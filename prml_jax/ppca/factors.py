@@ -21,7 +21,7 @@ from prml_jax.ppca.updates import expand, regress, sums
 
 # The most that one lengthened step may divide a noise variance by.
 LONGEST_STEP = 10
-# Under this share of free noise, a column's step is lengthened all the way to its own maximum.
+# A column's step goes at least this share of the way to the maximum along its own ψ.
 LITTLE_FREEDOM = 0.3
 SPARSE_FLOOR = 0.005  # the least uniqueness of R's factanal
 
@@ -69,7 +69,7 @@ def lengthened_noise_step(old: Params, new: Params, stats: Stats, data: Data) ->
 
     As ψ nears zero so does that share, and EM's own step with it. Dividing by the share's square
     would reach the maximum along that ψ alone. That overshoots if many columns do it at once, so
-    only those with little freedom do.
+    none goes further than its own share, or `LITTLE_FREEDOM`, of the way.
     """
     _, W, psi = old
     G = stats.covariance.reshape(W.shape[1] ** 2, -1)

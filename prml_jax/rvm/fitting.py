@@ -109,7 +109,7 @@ def fit_classifier(
     n_bases = rows.design.shape[1]
     settings, slots = Settings(fit_intercept, 1, tol, max_iter), min(max_active or n_bases, n_bases)
     earlier = None if start is None else Params(start, jnp.ones((), start.dtype))
-    model, info, _ = BERNOULLI.fit(rows, earlier, settings, solver, slots)
+    model, info = BERNOULLI.fit(rows, earlier, settings, solver, slots)
 
     def to_bases(values: Float[Array, "*rows K"]) -> Float[Array, "*rows M"]:
         zeros = jnp.zeros((*values.shape[:-1], n_bases), values.dtype)

@@ -37,10 +37,10 @@ class Posterior(NamedTuple):
 
     def joint_covariance(self, kept: np.ndarray, intercept: bool) -> np.ndarray:
         """Σ of the `kept` weights, and then of any intercept, on the host."""
-        root = np.asarray(self.root, float)[:, kept]
+        root = np.asarray(self.root, float)
         if not intercept:
-            return root.T @ root
-        root = np.column_stack([root, -root @ self.design_mean[kept]])
+            return root[:, kept].T @ root[:, kept]
+        root = np.column_stack([root[:, kept], -root @ self.design_mean])
         covariance = root.T @ root
         covariance[-1, -1] += self.noise_variance * self.intercept_leverage
         return covariance

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.numerics import loops
-from prml_jax.numerics.floats import as_float, centre, positive_or
+from prml_jax.numerics.floats import as_float, positive_or
 from prml_jax.numerics.linalg import sum_leading
 from prml_jax.numerics.tracing import on_any_device
 
@@ -100,28 +99,6 @@ def _matern(squared_distance: Array, nu: float) -> Array:
         raise ValueError(f"nu must be one of {MATERN_ORDERS}, got {nu!r}")
     r = jnp.where(squared_distance > 0, jnp.sqrt(2 * nu * positive_or(squared_distance, 1)), 0)
     return sum([jnp.ones_like(r), r, r**2 / 3][: MATERN_ORDERS.index(nu) + 1]) * jnp.exp(-r)
-
-
-def _without_outliers(
-    deviations: Float[Array, "D N"], weights: Float[Array, " N"], variance: Float[Array, " D"]
-) -> Float[Array, " D"]:
-    def trim(_: Array, bulk: tuple[Array, Array]) -> tuple[Array, Array]:
-        deviations, variance = bulk
-        inside = jnp.where(deviations**2 <= 9 * variance[:, None], weights, 0)
-        deviations, _ = centre(deviations, inside)
-        return deviations, (deviations**2 * inside).sum(1) / inside.sum(1)
-
-    _, bulk = lax.fori_loop(0, 3, trim, (deviations, variance))
-    return jnp.where((bulk > 0) & (4 * bulk < variance), bulk, variance)
-
-
-def column_moments(
-    inputs: Float[Array, "N D"], weights: Float[Array, " N"], trimmed: bool
-) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
-    """Means and variances. If `trimmed`, a variance mostly due to outliers leaves them out."""
-    deviations, mean = centre(inputs.T, weights)
-    variance = (deviations**2 * weights).sum(1) / weights.sum()
-    return mean, _without_outliers(deviations, weights, variance) if trimmed else variance
 
 
 def scale_gamma(kernel: Kernel, variance: Float[Array, " D"]) -> Float[Array, " D"]:

@@ -1,28 +1,35 @@
 """From inputs to a sparse model, with the columns or a kernel at each row as the bases."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, ArrayLike, Bool, Float
 
+from prml_jax.gp.model import Dataset
+from prml_jax.gp.rows import count_readings, in_order
 from prml_jax.iterate import Info, Status, first_status
-from prml_jax.rvm.data import Params
-from prml_jax.rvm.kernels import Kernel, column_moments, scale_gamma
+from prml_jax.numerics.floats import column_moments
+from prml_jax.rvm.data import Params, Rows
+from prml_jax.rvm.kernels import Kernel, scale_gamma
 from prml_jax.rvm.likelihoods.base import Likelihood
 from prml_jax.rvm.likelihoods.gaussian import GAUSSIAN
-from prml_jax.rvm.model import Centres, Dataset, Settings, SparseModel
-from prml_jax.rvm.reach import WidthLimits, width_limits
+from prml_jax.rvm.model import Centres, Settings, SparseModel
 from prml_jax.rvm.reduction import kernel_root, spread_out
-from prml_jax.rvm.relevance import climb_widths
-from prml_jax.rvm.repeats import gather_bursts
 from prml_jax.rvm.solver import Solver
-from prml_jax.rvm.width import Exponents, Ladder, Trial, search_width
+
+
+class Choice(NamedTuple):
+    """What was chosen for one dataset before its fit."""
+
+    gamma: Float[Array, " D"] | None
+    trend: Bool[Array, ""]  # whether the linear bases may enter
 
 
 def fit_columns(
     dataset: Dataset,
     earlier: SparseModel | None,
+    choice: None,
     settings: Settings,
     *,
     likelihood: Likelihood,
@@ -31,53 +38,14 @@ def fit_columns(
 ) -> tuple[SparseModel, Info]:
     """Fit with the columns of the inputs as the bases."""
     start = earlier and earlier.carried_to(earlier.basis, dataset.inputs.shape[1])
-    fit = likelihood.fit(dataset.with_design(dataset.inputs), start, settings, solver, slots)
-    return _finished(likelihood, Trial(*fit, likelihood.count_rows(dataset, 0)), dataset, settings)
-
-
-def _finished(
-    likelihood: Likelihood, trial: Trial, dataset: Dataset, settings: Settings
-) -> tuple[SparseModel, Info]:
-    """The model ready to predict, with a status that tells bad values from an overflow."""
-    model, info, *_ = trial
-    learned = (info.status == Status.CONVERGED) & jnp.isnan(settings.noise_variance)
-    finite = jnp.isfinite(dataset.inputs).all(1) & jnp.isfinite(dataset.targets)
-    overflowed = ~jnp.isfinite(model.posterior.log_evidence) | (info.status == Status.NON_FINITE)
-    copies = trial.n_distinct < model.n_rows
-    status = first_status(
-        (((dataset.weights > 0) & ~finite).any(), Status.NON_FINITE),
-        (~(dataset.weights.sum() >= 2), Status.TOO_FEW_ROWS),
-        (overflowed & (info.status < Status.SLOTS_FULL), Status.BREAKDOWN),
-        (learned & trial.interpolates & copies, Status.NOISE_UNDETERMINED),
-        otherwise=info.status,
-    )
-    rows = dataset.with_design(model.design(dataset.inputs))
-    return likelihood.for_prediction(model, rows, settings), info._replace(status=status)
-
-
-def _warm_start(
-    earlier: SparseModel | None, candidates: Dataset, metric: Kernel, searching: bool
-) -> Callable[[Kernel], Params | None]:
-    """Where a fit with a given kernel starts: from the `earlier` vectors, at the nearest rows.
-
-    A search starts from them only at their own width, since the data may now want another.
-    """
-    if earlier is None or earlier.centres is None:
-        return lambda _: None
-    centres, (offered, _, weights) = earlier.centres, candidates
-    apart = jnp.where(weights > 0, metric.separation(centres.vectors, offered), jnp.inf)
-    alpha, beta = earlier.carried_to(apart.argmin(1), len(offered))
-
-    def start_for(kernel: Kernel) -> Params:
-        differs = (jnp.abs(jnp.log2(centres.kernel.gamma / kernel.gamma)) > 0.5).any()
-        return Params(jnp.where(searching & differs, jnp.inf, alpha), beta)
-
-    return start_for
+    model, info = likelihood.fit(Rows(*dataset), start, settings, solver, slots)
+    return _finished(likelihood, model, info, dataset, settings)
 
 
 def fit_kernel(
     dataset: Dataset,
     earlier: SparseModel | None,
+    choice: Choice | None,
     settings: Settings,
     kernel: Kernel,
     relative: ArrayLike,
@@ -86,81 +54,105 @@ def fit_kernel(
     solver: Solver,
     slots: int,
     n_candidates: int,
-    ladder: Ladder | None = None,
-    each_column: bool = False,
+    n_lines: int = 0,
     rank: int | None = None,
 ) -> tuple[SparseModel, Info]:
-    """Fit with kernels at `n_candidates` rows as the bases.
+    """Fit with kernels at `n_candidates` rows as the bases, and lines along `n_lines` columns.
 
-    If `relative`, gamma multiplies `scale_gamma`'s. A `ladder` is searched for the width, and
-    `each_column` then learns one for each. With a `rank`, a root replaces the kernel matrix.
+    Unless `choice` gives gamma, it is the kernel's own, times `scale_gamma`'s if `relative`. With a
+    `rank`, a root replaces the kernel matrix.
     """
-    used, searching = dataset.weights > 0, ladder is not None
+    (_, targets, weights), used = dataset, dataset.weights > 0
     inputs = jnp.where(used[:, None], dataset.inputs, 0)
-    mean, variance = column_moments(inputs, dataset.weights, trimmed=searching)
-    scale = scale_gamma(kernel, variance)
-    metric, pool = Kernel("laplacian" if kernel.name == "laplacian" else "rbf", scale), None
-    if n_candidates < len(inputs):
-        pool = spread_out(inputs, used, metric, mean, n_candidates)
-    cleaned, deviations = dataset._replace(inputs=inputs), jnp.sqrt(variance)
-    readings = gather_bursts(cleaned, deviations) if searching else cleaned
-    candidates, candidate_readings = jax.tree.map(
-        lambda x: x if pool is None else x[pool], (cleaned, readings)
-    )
-    offered, _, weights = candidates
-
-    gamma = kernel.gamma * jnp.where(relative, scale, 1)
-    n_distinct = likelihood.count_rows(readings, deviations)
+    mean, variance = column_moments(inputs, weights)
+    scale, (N, D) = scale_gamma(kernel, variance), inputs.shape
+    metric = Kernel("laplacian" if kernel.name == "laplacian" else "rbf", scale)
+    if choice is not None and choice.gamma is not None:
+        metric = kernel = kernel.with_gamma(choice.gamma)
+    else:
+        kernel = kernel.with_gamma(kernel.gamma * jnp.where(relative, scale, 1))
     # A stationary kernel is the same from any origin. Moving that of the others changes the
     # model, which is wanted only where the width adapts to the data and there is an intercept.
     moves = jnp.logical_and(relative, settings.fit_intercept) & (not kernel.stationary)
     origin = jnp.where(moves, mean, 0)
-    start_for = _warm_start(earlier, candidates, metric, searching)
 
-    def centres_at(exponents: Exponents, vectors: Array) -> Centres:
-        return Centres(kernel.with_gamma(gamma * jnp.exp2(exponents)), origin, vectors)
+    numbers, offered, usable = jnp.arange(N, dtype=jnp.int32), inputs, used
+    if n_candidates < N:
+        numbers = spread_out(inputs, used, metric, mean, n_candidates)
+        offered, usable = inputs[numbers], used[numbers]
+    slopes = jnp.eye(n_lines, D, dtype=inputs.dtype) * (True if choice is None else choice.trend)
+    lines = (slopes[:, None] * (inputs - mean)).sum(2)
+    start = earlier and _warm_start(
+        earlier, kernel, metric, offered, usable, n_lines, choice is not None
+    )
 
-    def trial_at(exponents: Exponents) -> Trial:
-        centres = centres_at(exponents, offered)
-        how = start_for(centres.kernel), settings, solver, slots
-        if rank is None:
-            design = jnp.where(weights > 0, centres.design(inputs), 0)
-            model, info, merit = likelihood.fit(dataset.with_design(design), *how)
-        else:
-            root, short = kernel_root(centres.kernel, inputs, used, rank)
-            thin = dataset.with_design(
-                jnp.where(short, jnp.nan, root.T)
-            )  # NaN ends the fit at once
-            model, info, merit = GAUSSIAN.fit(thin, *how, root if pool is None else root[:, pool])
-            info = info._replace(
-                status=first_status((short, Status.RANK_TOO_LOW), otherwise=info.status)
-            )
-        basis = model.basis if pool is None else pool[model.basis]
-        kept = centres._replace(vectors=inputs[basis])
-        model = model._replace(basis=basis, centres=kept)
-        return Trial(model, info, merit, n_distinct, jnp.asarray(likelihood.copy_cost, merit.dtype))
-
-    def reach_at(exponents: Exponents) -> WidthLimits:
-        return width_limits(centres_at(exponents, offered).kernel, candidate_readings)
-
-    def refine(model: SparseModel, exponents: Exponents) -> Exponents:
-        def evidence(exponents: Exponents, params: Params) -> Float[Array, ""]:
-            design = centres_at(exponents, inputs[model.basis]).design(inputs)
-            return likelihood.log_evidence(params, dataset.with_design(design), settings)
-
-        exponents = climb_widths(evidence, model.params, exponents)
-        return exponents + jnp.minimum(reach_at(exponents).spike, 0)
-
-    if ladder is None:
-        best = trial_at(jnp.zeros_like(gamma))
+    if rank is None:
+        bases = jnp.where(usable[:, None], Centres(kernel, origin, offered).design(inputs).T, 0)
+        rows = Rows(jnp.concatenate([bases, lines]).T, targets, weights)
+        model, info = likelihood.fit(rows, start, settings, solver, slots)
     else:
-        limits = reach_at(jnp.zeros_like(gamma))
-        learns_noise = jnp.isnan(settings.noise_variance)
-        limits = limits._replace(most_noise=jnp.where(learns_noise, limits.most_noise, jnp.inf))
-        first = jnp.full_like(gamma, ladder.lowest)
-        best = search_width(trial_at, ladder, limits, first, refine if each_column else None)
-    model, info = _finished(likelihood, best, dataset, settings)
-    if kernel.stationary:
-        # Intervals take their degrees of freedom from here, and copies add none.
-        model = model._replace(n_rows=jnp.fmin(model.n_rows, n_distinct - settings.fit_intercept))
-    return model, info
+        root, short = kernel_root(kernel, inputs, used, rank)
+        mixing = block_diag(
+            root if n_candidates == N else root[:, numbers],
+            jnp.eye(min(n_lines, 1), n_lines, dtype=root.dtype),
+        )
+        thin = jnp.where(
+            short, jnp.nan, jnp.concatenate([root, lines[:1]]).T
+        )  # NaN ends it at once
+        model, info = GAUSSIAN.fit(
+            Rows(thin, targets, weights), start, settings, solver, slots, mixing
+        )
+        info = info._replace(
+            status=first_status((short, Status.RANK_TOO_LOW), otherwise=info.status)
+        )
+
+    is_line = model.basis >= n_candidates
+    basis = jnp.where(is_line, N, numbers[model.basis])
+    centres = Centres(kernel, origin, jnp.where(is_line[:, None], mean, inputs[basis]))
+    if n_lines:
+        centres = centres._replace(slopes=slopes[model.basis - n_candidates] * is_line[:, None])
+    return _finished(
+        likelihood, model._replace(basis=basis, centres=centres), info, dataset, settings
+    )
+
+
+def _warm_start(
+    earlier: SparseModel,
+    kernel: Kernel,
+    metric: Kernel,
+    offered: Array,
+    usable: Array,
+    n_lines: int,
+    chosen: bool,
+) -> Params:
+    """The `earlier` vectors at the nearest rows, unless a `chosen` width is far from theirs."""
+    assert earlier.centres is not None
+    old, _, vectors, slopes = earlier.centres
+    basis = jnp.where(usable, metric.separation(vectors, offered), jnp.inf).argmin(1)
+    if slopes is not None:
+        basis = jnp.where(slopes.any(1), len(offered) + slopes.argmax(1), basis)
+    alpha, beta = earlier.carried_to(basis, len(offered) + n_lines)
+    differs = (jnp.abs(jnp.log2(old.gamma / kernel.gamma)) > 0.5).any()
+    return Params(jnp.where(chosen & differs, jnp.inf, alpha), beta)
+
+
+def _finished(
+    likelihood: Likelihood, model: SparseModel, info: Info, dataset: Dataset, settings: Settings
+) -> tuple[SparseModel, Info]:
+    """The model ready to predict, with a status that tells bad values from an overflow."""
+    inputs, targets, weights = dataset
+    finite = jnp.isfinite(inputs).all(1) & jnp.isfinite(targets)
+    overflowed = ~jnp.isfinite(model.posterior.log_evidence) | (info.status == Status.NON_FINITE)
+    # Copies hide from the solver that a fit passes through most of the distinct rows.
+    n_readings = count_readings(in_order(dataset, 0, 1)[0])[0]
+    interpolates = (n_readings < model.n_rows) & (2 * jnp.isfinite(model.alpha).sum() > n_readings)
+    learned = (info.status == Status.CONVERGED) & jnp.isnan(settings.noise_variance)
+    status = first_status(
+        (((weights > 0) & ~finite).any(), Status.NON_FINITE),
+        (~(weights.sum() >= 2), Status.TOO_FEW_ROWS),
+        (overflowed & (info.status < Status.SLOTS_FULL), Status.BREAKDOWN),
+        (learned & interpolates, Status.NOISE_UNDETERMINED),
+        otherwise=info.status,
+    )
+    rows = Rows(model.design(inputs), targets, weights)
+    return likelihood.for_prediction(model, rows, settings), info._replace(status=status)

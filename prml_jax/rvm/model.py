@@ -5,21 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from prml_jax.gp.model import Process
 from prml_jax.numerics.tracing import on_any_device
-from prml_jax.rvm.data import Params, Rows
+from prml_jax.rvm.data import Params
 from prml_jax.rvm.inference import Posterior, predictive
 from prml_jax.rvm.kernels import Kernel
-
-
-class Dataset(NamedTuple):
-    """The inputs x as the user gave them, the targets t, and how many times each row counts."""
-
-    inputs: Float[Array, "N D"]
-    targets: Float[Array, " N"]
-    weights: Float[Array, " N"]
-
-    def with_design(self, design: Float[Array, "N M"]) -> Rows:
-        return Rows(design, self.targets, self.weights)
 
 
 class Settings(NamedTuple):
@@ -32,15 +22,24 @@ class Settings(NamedTuple):
 
 
 class Centres(NamedTuple):
-    """Bases that are a kernel at each of `vectors`, with all points taken from `origin`."""
+    """Bases that are a kernel at each of `vectors`, with all points taken from `origin`.
+
+    Where a row of `slopes` is not zero, that basis is instead the line slopesᵀ(x − vector).
+    """
 
     kernel: Kernel
     origin: Float[Array, " padded_D"]
     vectors: Float[Array, "K padded_D"]
+    slopes: Float[Array, "K padded_D"] | None = None
 
+    @on_any_device
     def design(self, inputs: Float[Array, "N D"]) -> Float[Array, "N K"]:
         # Evaluated with the rows last, which is how the solver reads it.
-        return self.kernel(self.vectors - self.origin, inputs - self.origin).T
+        bases = self.kernel(self.vectors - self.origin, inputs - self.origin)
+        if self.slopes is not None:
+            lines = self.slopes @ inputs.T - (self.slopes * self.vectors).sum(1, keepdims=True)
+            bases = jnp.where(self.slopes.any(1, keepdims=True), lines, bases)
+        return bases.T
 
 
 class SparseModel(NamedTuple):
@@ -56,6 +55,7 @@ class SparseModel(NamedTuple):
     target_variance: Float[Array, ""]
     centres: Centres | None = None
     moments: Posterior | None = None  # for a classifier, the Gaussian to predict with
+    twin: Process | None = None  # the dense process that chose the kernel's width
 
     @property
     def params(self) -> Params:

@@ -20,6 +20,7 @@ MODELS = [
     ("RVR", {"solver": "em", "kernel": "poly"}),
     ("RVR", {"gamma": "ard", "kernel": "laplacian", "max_candidates": 16}),
     ("ARDRegressor", {}),
+    ("GPR", {}),
     ("RVC", {"gamma": "ard"}),
     ("PPCA", {}),
     ("PPCA", {"solver": "em", "standardize": True}),
@@ -74,10 +75,11 @@ def test_programs_lower_cleanly(monkeypatch, name, settings, dtype, platforms, s
 
     monkeypatch.setattr(Placement, "map", lower_in_place_of_running)
     estimator, rng = getattr(prml_jax, name)(**settings), np.random.default_rng(0)
-    for gap in [0, np.nan][: 1 + estimator._make_family().allows_gaps]:
-        X = rng.normal(size=(1, 30, 4))
+    cases = [(4, 0), (4, np.nan)] if estimator._make_family().allows_gaps else [(4, 0)]
+    for D, gap in cases + [(1, 0)] * (name in ("GPR", "RVR") and not settings):
+        X = rng.normal(size=(1, 30, D))
         X[0, 0, 0] = gap
-        fits = fit_many(estimator, X, X[..., 1] > 0, dtype=dtype)
+        fits = fit_many(estimator, X, X[..., -1] > 0, dtype=dtype)
         for answer in ANSWERS:
             if hasattr(estimator, answer):
                 getattr(fits, answer)(X)

@@ -270,7 +270,36 @@ MIXTURE = {
     "ppca.mixture.impute": [("ppca.mixture:impute", " + (means - mean) ** 2", "")],
 }
 
-PATHS = REGRESSION, RVC, COMPLETE_PPCA, PPCA_WITH_GAPS, AUTOMATIC_RANK, FACTOR_ANALYSIS, MIXTURE
+# GPR, and the twin of RVR and RVC.
+PROCESS = {
+    "gp.predict, by Kalman, ν = 5/2": [
+        ("gp.kalman:_stationary", "2.0 ** (i + j)", "2.0 ** (i * j)"),
+        ("gp.kalman:_filter", "4 * nu * gamma", "2 * nu * gamma"),
+        ("gp.kalman:_filter", "(1 + weight * with_y[0])", "(1 + with_y[0])"),
+        ("gp.kalman:_sums", "jnp.log(variance).sum(0)", "2 * jnp.log(variance).sum(0)"),
+        ("gp.kalman:smooth", "error * shrinkage - pull", "error * shrinkage + pull"),
+        ("gp.kalman:smooth", "shrinkage + weight * lost", "shrinkage"),
+        ("gp.model:correlation", "r**2 / 3", "r**2 / 2"),
+        ("gp.model:integrate_trend", "total - sum_leading", "total + sum_leading"),
+        ("gp.model:log_evidence", "+ trend.log_det", "- trend.log_det"),
+        ("gp.model:predictive", "trend.units * trend.mean", "trend.mean"),
+        ("gp.prediction:predict", "(1 + variances)", "variances"),
+        ("gp.prediction:covariance", "own + left", "own - left"),
+    ],
+    "gp.predict, by Cholesky, rbf": [
+        ("gp.dense:kernel", "jnp.sqrt(one.gamma)", "one.gamma"),
+        ("gp.dense:_whitener", "root * roots", "root * weights"),
+        ("gp.dense:smooth", "one.ratio - (k**2)", "one.ratio + (k**2)"),
+    ],
+    "gp.fit, its slope in the widths": [
+        ("gp.dense:derivatives", "(pull * K).sum() / 2", "(pull * K).sum()"),
+        ("gp.dense:derivatives", "x**2 - (x * (pulled", "x**2 + (x * (pulled"),
+    ],
+    "gp.student.e_step, bound": [("gp.student:e_step", "(DEGREES + 1) / (", "DEGREES / (")],
+    "gp.student.m_step": [("gp.student:m_step", "/ weights.sum()", "/ (weights @ precisions)")],
+}
+LATENT = COMPLETE_PPCA, PPCA_WITH_GAPS, AUTOMATIC_RANK, FACTOR_ANALYSIS, MIXTURE
+PATHS = REGRESSION, RVC, PROCESS, *LATENT
 SLIPS = [(entry, *slip) for path in PATHS for entry, slips in path.items() for slip in slips]
 BY_NAME = {entry.name: entry for entry in ENTRIES}
 

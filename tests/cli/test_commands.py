@@ -31,14 +31,21 @@ def test_fit_then_predict_keeps_the_table_and_gives_the_librarys_numbers(cli):
     kept = [line.rsplit(",", 4)[0] for line in result.out.splitlines()]
     assert kept == Path("new.csv").read_text().splitlines()
     query = shuffled[["x"]], shuffled[["site", "day"]].astype(str)
-    expected = [
-        *fits.predict(*query, return_std=True),
-        *fits.predict_interval(*query, coverage=0.8),
-    ]
-    names = ["prediction", "prediction_std", "prediction_lower", "prediction_upper"]
+    expected = [fits.predict(*query), *fits.predict_interval(*query, coverage=0.8)]
+    names = ["prediction", "prediction_lower", "prediction_upper"]
     np.testing.assert_array_equal(result.table[names].T, expected)
+    lower, upper = fits.predict_interval(*query, coverage=0.682689)
+    np.testing.assert_allclose(result.table["prediction_std"], (upper - lower) / 2, rtol=1e-5)
     assert result.table["prediction"].corr(result.table["y"]) > 0.9
     assert "skipped 1 row in 1 group that could not be fitted: south,3" in result.err
+
+
+def test_a_process_is_fitted_applied_and_says_how_many_rows_it_discounted(cli):
+    write(ROWS[:100].assign(y=ROWS["y"] + 50 * (ROWS.index == 7)), "spoiled.csv")
+    cli("fit gpr spoiled.csv --x x --y y --out model.npz")
+    assert load("model.npz")[0].outliers_.tolist() == [7]
+    assert cli("info model.npz --groups").table["outliers"].tolist() == [1]
+    assert cli("predict model.npz spoiled.csv").table["prediction"].corr(ROWS["y"]) > 0.9
 
 
 def test_rows_with_gaps_are_skipped_and_counted(cli):

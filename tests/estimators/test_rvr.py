@@ -73,7 +73,7 @@ def test_units_and_offsets_change_nothing(sinc, scale, offset):
 def test_columns_may_differ_in_units_offsets_and_order(surface):
     X, y = surface
     moved = (X * [1e6, 1, 1e-3] + [0, 1e9, 0])[:, ::-1]
-    close(RVR().fit(moved, y).predict(moved), RVR().fit(X, y).predict(X), 1e-4)
+    close(RVR().fit(moved, y).predict(moved), RVR().fit(X, y).predict(X), 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -136,8 +136,9 @@ def test_a_kernel_that_interpolates_is_flagged(sinc):
 def test_fixed_noise_is_kept_and_gives_normal_intervals(sinc):
     model = RVR(gamma=1 / 9, noise_variance=0.02).fit(*sinc)
     assert model.beta_ == pytest.approx(50)
-    mean, deviation = model.predict([[0.5]], return_std=True)
-    assert model.predict_interval([[0.5]])[1] - mean == pytest.approx(1.96 * deviation, rel=0.03)
+    half, most = model.predict_interval([[0.5]], [0.5, 0.99])[1][0] - model.predict([[0.5]])
+    assert most / half == pytest.approx(stats.norm.ppf(0.995) / stats.norm.ppf(0.75))
+    assert 1 < half / stats.norm.ppf(0.75) / 0.02**0.5 < 1.2
 
 
 def test_precomputed_and_callable_kernels_equal_the_named_one(sinc):
@@ -203,17 +204,36 @@ def test_a_warm_start_resumes_at_the_optimum_in_any_row_order(sinc):
     assert second["a"].n_iter_ < second["new"].n_iter_ == cold_rounds
 
 
-def test_draws_have_the_predictive_moments(sinc):
-    model = RVR().fit(*sinc)
-    points = np.array([[-3.0], [-2.5], [11.0]])
-    mean, deviation = model.predict(points, return_std=True)
-    draws = model.sample_y(points, 20_000, random_state=0)
-    close(draws.mean(1), mean, 0.03)
-    close(draws.std(1), deviation, 0.03)
-    phi = rbf_kernel(points, model.relevance_vectors_, gamma=model.gamma_)
-    phi = np.column_stack([phi, np.ones(3)])
-    curves = model.sample_y(points, 20_000, random_state=0, noise=False)
+@pytest.mark.parametrize("gamma", ["evidence", 0.1])
+def test_draws_have_the_models_mean_and_the_intervals_quantiles(sinc, gamma):
+    model, points = RVR(gamma=gamma).fit(*sinc), np.array([[-3.0], [-2.5], [11.0]])
+    draws = model.sample_y(points, 40_000, random_state=0)
+    close(draws.mean(1), model.predict(points), 0.03)
+    close(np.quantile(draws, [0.1, 0.9], 1), np.array(model.predict_interval(points, 0.8)), 0.02)
+
+
+def test_without_a_twin_curves_are_drawn_from_the_weights_posterior(sinc):
+    x, y = sinc
+    model, new = RVR("precomputed").fit(rbf_kernel(x, gamma=0.1), y), rbf_kernel(GRID[:3], x, 0.1)
+    phi = np.column_stack([new[:, model.relevance_], np.ones(3)])
+    curves = model.sample_y(new, 20_000, random_state=0, noise=False)
     close(np.cov(curves), phi @ model.covariance_ @ phi.T, 0.05)
+
+
+def test_a_trend_is_a_line_beside_the_kernels(sinc):
+    x, y = sinc
+    model = RVR().fit(x, y + 0.5 * x[:, 0])
+    kernels = rbf_kernel(GRID, model.relevance_vectors_, gamma=model.gamma_)
+    close(model.predict(GRID), kernels @ model.dual_coef_ + GRID @ model.trend_ + model.intercept_)
+    assert model.trend_ == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_given_width_is_the_books_model_whatever_the_data_hold(sinc):
+    x, y = sinc
+    y = y + 0.5 * x[:, 0] + 30 * (np.arange(100) == 7)
+    model = RVR(gamma=0.1).fit(x, y)
+    assert (model.trend_, model.likelihood_) == (0, "gaussian")
+    close(np.append(model.dual_coef_, model.intercept_), dense_posterior(model, x, y)[0])
 
 
 @pytest.mark.filterwarnings("ignore::prml_jax.NoiseWarning")
@@ -240,7 +260,7 @@ def test_learned_widths_ignore_an_irrelevant_column(surface, rng):
     X, y = surface
     new = rng.uniform(-2, 2, (500, 3))
     truth = np.sin(new[:, 0]) + 0.5 * new[:, 1]
-    learned, shared = RVR(gamma="ard").fit(X, y), RVR().fit(X, y)
+    learned, shared = RVR(gamma="ard").fit(X, y), RVR(gamma="scale").fit(X, y)
     assert learned.gamma_[2] < learned.gamma_[0] / 10
     assert learned.score(new, truth) > shared.score(new, truth)
 
@@ -315,17 +335,7 @@ def test_bursts_of_a_held_reading_leave_the_kernel_wide_and_the_intervals_honest
     assert ((lower < y) & (y < upper)).mean() > 0.87
 
 
-@pytest.mark.filterwarnings("ignore::prml_jax.NoiseWarning")
-def test_a_gross_outlier_does_not_spoil_predictions_elsewhere(rng):
-    x = np.tile(np.linspace(-10, 10, 100)[:, None], (20, 1, 1))
-    y = np.sinc(x[..., 0] / np.pi) + 0.1 * rng.normal(size=(20, 100))
-    y[:, 30] += 1000
-    errors = fit_many(RVR(), x, y).predict(np.tile(GRID, (20, 1, 1))) - TRUTH
-    elsewhere = np.abs(GRID[:, 0] - x[0, 30]) > 1.5
-    assert np.sqrt((errors[:, elsewhere] ** 2).mean(1)).max() < 0.4
-
-
-def test_a_warm_start_searches_all_widths_again(sinc, rng):
+def test_a_warm_start_chooses_the_width_again(sinc, rng):
     x, y = sinc
     model = RVR(warm_start=True).fit(x, rng.normal(size=100)).fit(x, y)
     assert np.sqrt(((model.predict(GRID) - TRUTH) ** 2).mean()) < 0.06

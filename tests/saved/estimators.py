@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
-from prml_jax import PPCA, RVC, RVR, ARDRegressor, FactorAnalysis, MixturePPCA, fit_many, save
+from prml_jax import GPR, PPCA, RVC, RVR, ARDRegressor, FactorAnalysis, MixturePPCA, fit_many, save
 from prml_jax.archive.file import FORMAT_VERSION
 from tests.saved import FOLDER, ROWS
 
@@ -28,6 +28,9 @@ MODELS = {
     ),
     "rvr-poly-float32": (RVR("poly", "scale", dtype="float32"), X + 1e6, Y, SITES),
     "rvr-precomputed": (RVR("precomputed"), rbf_kernel(X[:20]), Y[:20], None),
+    "rvr-trend-outlier": (RVR(), X, Y + 5 * X["x"] + 50 * (Y.index == 7), None),
+    "gpr": (GPR(), X, Y + 50 * (Y.index == 7), SITES),
+    "gpr-columns": (GPR(), COLUMNS, Y, None),
     "ard": (ARDRegressor(), COLUMNS, Y + COLUMNS["c"], None),
     "rvc": (RVC(gamma=1), X, Y > 0, None),
     "rvc-three-classes": (RVC(), X, LEVELS, SITES),

@@ -1,7 +1,6 @@
 """Classification (PRML 7.2.3): p(t = 1 | a) = σ(a), (7.108). Targets are 1 or 0."""
 
 import dataclasses
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -12,7 +11,7 @@ from prml_jax.rvm import laplace
 from prml_jax.rvm.data import Rows
 from prml_jax.rvm.inference import Posterior, predictive
 from prml_jax.rvm.likelihoods.base import ByLaplace
-from prml_jax.rvm.model import Dataset, Settings, SparseModel
+from prml_jax.rvm.model import Settings, SparseModel
 from prml_jax.rvm.propagation import propagate
 
 
@@ -23,9 +22,6 @@ def _kappa(variance: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Bernoulli(ByLaplace):
-    # Copies multiply what a basis gains, but not the evidence's own charge for it.
-    copy_cost: ClassVar[float] = 2.0
-
     def log_likelihood(self, a: Array, t: Array) -> Array:
         """t ln y + (1 − t) ln(1 − y), in terms that cannot cancel."""
         return jnp.where(a > 0, t - 1, t) * a - jnp.log1p(jnp.exp(jnp.where(a > 0, -a, a)))
@@ -48,11 +44,6 @@ class Bernoulli(ByLaplace):
         return model._replace(
             moments=propagate(self, model.posterior, model.alpha, rows, intercept)
         )
-
-    def count_rows(self, dataset: Dataset, deviations: ArrayLike) -> Float[Array, ""]:
-        """Labels that agree at each of a few inputs are more likely a rule than copies."""
-        distinct = super().count_rows(dataset, deviations)
-        return jnp.maximum(distinct, jnp.minimum(dataset.weights.sum(), 32))
 
 
 BERNOULLI = Bernoulli()

@@ -20,20 +20,14 @@ class Plan(NamedTuple):
     gaussian: bool  # whether the likelihood is
     stationary: bool = False
     has_root: bool = False  # whether the kernel over one input has low numerical rank
-    searches: bool = False  # for the kernel's width
 
     @property
     def borders(self) -> tuple[int, ...]:
         """Padded lengths beyond which a fit takes another path, perhaps to another optimum."""
-        if self.searches:
-            return (32, tuning.FEW_BASES, tuning.FEW_LABELS, tuning.SMALL_GRAM, 2047)
         return (tuning.FEW_BASES, tuning.SMALL_GRAM) if self.kernel else ()
 
     def first_slots(self, n_rows: int, n_columns: int, n_bases: int) -> int:
         many = self.gaussian and n_rows > tuning.FEW_BASES
-        if self.searches:
-            # A search ends where its slots fill, so their number must not depend on the padding.
-            return 16 if n_rows <= 32 else 64 if many else 32
         slots = (
             min(n_bases, tuning.USUAL_SLOTS) if n_bases <= tuning.MANY_BASES else tuning.MANY_SLOTS
         )
@@ -46,7 +40,7 @@ class Plan(NamedTuple):
     ) -> Iterator[Capacity]:
         """What to try in turn, each with at `least` this many slots."""
         if self.has_root and self.gaussian and n_columns == 1:
-            for rank in [128 if n_rows < 2048 else 256] if self.searches else tuning.ROOT_RANKS:
+            for rank in tuning.ROOT_RANKS:
                 slots = rank // tuning.RANK_A_SLOT
                 if least <= slots < n_bases and tuning.ROWS_A_RANK * rank <= n_rows:
                     yield Capacity(slots, rank)

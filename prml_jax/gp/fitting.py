@@ -1,0 +1,247 @@
+"""`fit`: the posterior over kernel, width, noise and trend (PRML 6.4.3), and the noise's kind."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.nn import logsumexp, softmax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from prml_jax.gp import dense, kalman, model, student
+from prml_jax.gp.model import Components, Dataset, Process, Sums
+from prml_jax.gp.rows import Standardised, count_readings, in_order, roughness, standardise
+from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.numerics.floats import at_floor, column_moments, epsilon, noise_floor, positive_or
+from prml_jax.numerics.tracing import on_any_device
+
+# Beyond this many rows, the posterior lies on one or two points of the grid.
+MANY_ROWS = 2056
+# The prior probability of the model with no kernel. From 0.1 to 0.25, errors change by about 1%.
+NO_KERNEL_PRIOR = 0.15
+# Student's t is tried if it explains the left-out residuals better by this many nats, which few
+# clean datasets reach. It is kept if it raises the evidence by so many, and so many more a row:
+# about what outliers gain it once they add a quarter to the error. Mere heavy tails gain less.
+WORTH_TRYING, STUDENT_ODDS, STUDENT_ODDS_A_ROW = 1.0, 3.0, 0.07
+# EM on the rows' precisions ends when none changes by more than this factor.
+PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 12
+
+
+class Options(NamedTuple):
+    """Traced, so that changing one compiles nothing. NaN leaves a choice to the data."""
+
+    trend: ArrayLike = np.nan  # 1 or 0
+    student: ArrayLike = np.nan  # 1 or 0
+    noise_variance: ArrayLike = np.nan
+    own_widths: ArrayLike = np.nan  # 1 for a width for each column, or 0 for one that all share
+
+
+def n_components(n_rows: int, n_columns: int) -> int:
+    """How many stand for the posterior. With more rows it is narrower, and each costs more."""
+    if n_columns == 1:
+        return 16 if n_rows <= MANY_ROWS else 4
+    return 8 if n_rows <= dense.FEW_ROWS else 2 if n_rows <= dense.MOST_ROWS else 1
+
+
+class _Posterior(NamedTuple):
+    components: Components
+    gamma: Float[Array, " D"]
+    kernel_probability: Float[Array, ""]
+    trend_probability: Float[Array, ""]
+
+
+def _grid(
+    rows: Standardised, n_sites: Array, options: Options
+) -> tuple[Components, Array, Sums, Array]:
+    """Components, the last with no kernel; their log priors and sums; and the rows used."""
+    if rows.inputs.shape[1] == 1:
+        grid, used = kalman.grid(n_sites), jnp.arange(len(rows.weights))
+        log_prior = jnp.full_like(grid.ratio[1:], -math.log(len(grid.ratio) - 1))
+        sums = kalman.sums(grid, rows.inputs, rows.columns, rows.weights)
+    else:
+        used = dense.evenly_spaced(rows.weights)
+        inputs, weights = rows.inputs[used], rows.weights[used]
+        grid, log_prior = dense.grid(inputs, rows.targets[used], weights, options.own_widths)
+        sums = dense.sums(grid, inputs, rows.columns[used], weights)
+    log_prior = jnp.append(log_prior + math.log(1 - NO_KERNEL_PRIOR), math.log(NO_KERNEL_PRIOR))
+    return grid, log_prior, sums, used
+
+
+def _posterior(
+    rows: Standardised,
+    grid: Components,
+    log_prior: Array,
+    sums: Sums,
+    degrees: Array,
+    options: Options,
+) -> tuple[_Posterior, Float[Array, ""]]:
+    """Weigh each point of the grid with and without a trend. Also gives the log evidence."""
+    fixed, largest = options.noise_variance / rows.unit**2, model.largest_ratio(degrees)
+    # The slopes' prior lets them account for all of the targets' variance, which is 1.
+    n_columns = jnp.maximum((rows.inputs != 0).any(0).sum(), 1)
+    flat = model.integrate_trend(sums, jnp.full_like(grid.ratio, largest))
+    slope_ratio = jnp.minimum(1 / (n_columns * model.noise_variance(flat, degrees, fixed)), largest)
+    grid, sums = jax.tree.map(lambda x: jnp.concatenate([x, x], -1), (grid, sums))
+    grid = grid._replace(slope_ratio=jnp.append(0 * slope_ratio, slope_ratio))
+    with_trend = jnp.nan_to_num(jnp.asarray(options.trend, degrees.dtype), nan=0.5)
+    log_joint = jnp.append(log_prior + jnp.log1p(-with_trend), log_prior + jnp.log(with_trend))
+    log_joint += model.log_evidence(model.integrate_trend(sums, grid.slope_ratio), degrees, fixed)
+    log_joint = jnp.where(jnp.isnan(log_joint), -jnp.inf, log_joint)
+
+    shares, has_kernel, size = softmax(log_joint), grid.ratio > 0, n_components(*rows.inputs.shape)
+    # The components at evenly spaced quantiles stand for the whole grid.
+    quantiles = (jnp.arange(size, dtype=shares.dtype)[:, None] + 0.5) / size
+    drawn = (jnp.cumsum(shares) < quantiles).sum(1)
+    posterior = _Posterior(
+        jax.tree.map(lambda x: x[..., drawn], grid),
+        jnp.exp(jnp.log(grid.gamma) @ softmax(jnp.where(has_kernel, log_joint, -jnp.inf))),
+        shares @ has_kernel,
+        shares @ (grid.slope_ratio > 0),
+    )
+    return posterior, logsumexp(log_joint) - degrees * jnp.log(rows.unit) + jnp.log(degrees + 1) / 2
+
+
+class _Round(NamedTuple):
+    """A fit under given precisions of the rows."""
+
+    posterior: _Posterior
+    precisions: Float[Array, " N"]
+    noise_variance: Float[Array, ""]
+    n_parameters: Float[Array, ""]
+    roughness: Float[Array, ""]
+    log_evidence: Float[Array, ""]
+    n_weighed: Float[Array, ""]  # the readings that the evidence is of
+    floored: Bool[Array, ""]
+
+
+def _round(
+    readings: Dataset, precisions: Array, heavy: Array, n_sites: Array, options: Options
+) -> tuple[_Round, Array, Array]:
+    """The fit, each row's expected squared error over σ², and the same with that row left out."""
+    inputs, targets, counts = readings
+    rows = standardise(inputs, targets, counts * precisions)
+    grid, log_prior, on_grid, used = _grid(rows, n_sites, options)
+    n_weighed = counts[used].sum()
+    posterior, evidence = _posterior(
+        rows, grid, log_prior, on_grid, jnp.maximum(n_weighed - 1, 1), options
+    )
+    evidence += heavy * (counts * student.bound(precisions))[used].sum()
+
+    engine, degrees = kalman if inputs.shape[1] == 1 else dense, jnp.maximum(counts.sum() - 1, 1)
+    # A few of the components are enough to judge the residuals by.
+    step = max(len(posterior.components.nu) // 4, 1)
+    few = jax.tree.map(lambda x: x[..., step // 2 :: step], posterior.components)
+    sums, smoothed = engine.smooth(few, inputs, rows.columns, rows.weights)
+    trend = model.integrate_trend(sums, few.slope_ratio)
+    noise = model.noise_variance(trend, degrees, options.noise_variance / rows.unit**2)
+    mean, variance = model.predictive(trend, smoothed, inputs)
+    squares, leverage = (
+        (rows.targets[:, None] - mean) ** 2 / noise,
+        rows.weights[:, None] * variance,
+    )
+    left_out = squares / jnp.maximum(1 - leverage, epsilon(noise) ** 0.5)
+
+    typical = jnp.exp(jnp.log(noise).mean())
+    floored = at_floor(typical, noise_floor(jnp.ones_like(typical)))
+    fitted = _Round(
+        posterior,
+        precisions,
+        typical * rows.unit**2,
+        leverage.mean(1).sum(),
+        roughness(inputs[:, 0], mean.mean(1)) if engine is kalman else jnp.zeros_like(typical),
+        evidence,
+        n_weighed,
+        floored,
+    )
+    return fitted, (squares + variance).mean(1), left_out.mean(1) + epsilon(noise)
+
+
+def _with_best_noise(
+    readings: Dataset, n_sites: Array, status: Array, options: Options
+) -> tuple[_Round, Array, Info]:
+    """A round under Gaussian noise, and then EM under Student's t if that is worth trying.
+
+    One loop holds both, so that a round is compiled once. Also says whether the t was kept.
+    """
+    counts, chosen = readings.weights, jnp.isnan(options.student)
+    a_round = jax.jit(
+        lambda precisions, heavy: _round(readings, precisions, heavy, n_sites, options)
+    )
+
+    def step(state: tuple) -> tuple[tuple, Array, Array]:
+        gaussian, _, precisions, heavy = state
+        fitted, squares, left_out = a_round(precisions, heavy)
+        gaussian = optax.tree.where(heavy, gaussian, fitted)
+        # A narrow kernel can pass through an outlier, so the first E-step leaves each row out.
+        squares = jnp.where(heavy, squares, left_out)
+        scale = student.best_scale(squares, counts)
+        heavy |= jnp.where(
+            chosen, student.advantage(squares, scale, counts) > WORTH_TRYING, options.student == 1
+        )
+        new = student.e_step(squares, jnp.where(jnp.isnan(options.noise_variance), scale, 1))
+        change = (jnp.abs(jnp.log(new / precisions)) * (counts > 0)).max()
+        settled = ~heavy | (change < math.log(PRECISION_TOLERANCE))
+        return (
+            (gaussian, fitted, new, heavy),
+            fitted.log_evidence,
+            first_status((settled, Status.CONVERGED)),
+        )
+
+    start = jnp.ones_like(counts), jnp.bool_(False)
+    blank = jax.tree.map(jnp.zeros_like, a_round.eval_shape(*start)[0])
+    (gaussian, last, _, heavy), info = iterate(
+        step,
+        (blank, blank, *start),
+        status=status,
+        objective=blank.log_evidence,
+        max_iter=MOST_ROUNDS,
+    )
+    gain = last.log_evidence - gaussian.log_evidence
+    heavy &= ~chosen | (gain > STUDENT_ODDS + STUDENT_ODDS_A_ROW * last.n_weighed)
+    return optax.tree.where(heavy, last, gaussian), heavy, info
+
+
+@jax.jit
+@on_any_device
+def fit(dataset: Dataset, options: Options = Options()) -> tuple[Process, Info]:  # noqa: B008
+    """The posterior of a Gaussian process. `info.objective` is its log evidence."""
+    used, total = dataset.weights > 0, dataset.weights.sum()
+    finite = jnp.isfinite(dataset.inputs).all(1) & jnp.isfinite(dataset.targets)
+    status = first_status(
+        ((used & ~finite).any(), Status.NON_FINITE), (~(total >= 2), Status.TOO_FEW_ROWS)
+    )
+    inputs = jnp.where(used[:, None], dataset.inputs, 0)
+    origin, variance = column_moments(inputs, dataset.weights, trimmed=True)
+    scale = jnp.sqrt(positive_or(variance, jnp.inf))
+    rows, order = in_order(dataset, origin, scale)
+    n_readings, n_sites = count_readings(rows)
+    copies = total / jnp.maximum(n_readings, 2)
+
+    best, heavy, info = _with_best_noise(
+        rows._replace(weights=rows.weights / copies), n_sites, status, options
+    )
+    components, gamma, *probabilities = best.posterior
+    precisions = jnp.ones_like(best.precisions).at[order].set(best.precisions)
+    degrees = jnp.where(heavy, student.DEGREES, jnp.inf).astype(total.dtype)
+    process = Process(
+        components,
+        origin,
+        scale,
+        precisions,
+        copies,
+        best.noise_variance,
+        degrees,
+        gamma / scale**2,
+        best.n_parameters,
+        best.roughness,
+        *probabilities,
+    )
+    status = first_status(
+        (status != Status.RUNNING, status),
+        (~jnp.isfinite(best.log_evidence + best.noise_variance), Status.BREAKDOWN),
+        (best.floored & jnp.isnan(options.noise_variance), Status.NOISE_AT_FLOOR),
+        otherwise=Status.CONVERGED,
+    )
+    return process, info._replace(status=status, objective=best.log_evidence)

@@ -1,0 +1,88 @@
+"""A dataset as the process sees it: standardised, in order, and with copies counted once."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from prml_jax.gp.model import Dataset, with_constant
+from prml_jax.numerics.floats import centre, epsilon, positive_or
+
+# Neighbours' targets are tied if they differ by less than this share of the mean difference.
+TIE = 0.01
+
+
+class Standardised(NamedTuple):
+    """[1 x t] with t = (target − level)/unit, and each row's weight times its noise precision."""
+
+    columns: Float[Array, "N D+2"]
+    weights: Float[Array, " N"]
+    level: Float[Array, ""]
+    unit: Float[Array, ""]
+
+    @property
+    def inputs(self) -> Float[Array, "N D"]:
+        return self.columns[:, 1:-1]
+
+    @property
+    def targets(self) -> Float[Array, " N"]:
+        return self.columns[:, -1]
+
+
+def standardise(inputs: Float[Array, "N D"], targets: Array, weights: Array) -> Standardised:
+    """For inputs that are already standardised."""
+    deviations, level = centre(targets, weights)
+    rounding = epsilon(level) * positive_or(jnp.abs(level), 1)
+    unit = positive_or(jnp.sqrt(weights @ deviations**2 / weights.sum()), rounding)
+    return Standardised(with_constant(inputs, deviations / unit), weights, level, unit)
+
+
+def in_order(
+    dataset: Dataset, origin: ArrayLike, scale: ArrayLike
+) -> tuple[Dataset, Int[Array, " N"]]:
+    """Standardised rows along a line, on which like inputs are neighbours, and their numbers.
+
+    Rows of no weight come last, as copies of the last row.
+    """
+    inputs, targets, weights = dataset
+    used, D = weights > 0, inputs.shape[1]
+    inputs = (inputs - origin) / scale
+    places = inputs @ jnp.asarray(np.sqrt(np.arange(D) + np.pi), inputs.dtype)
+    numbers = jnp.arange(len(used), dtype=jnp.int32)
+    order = lax.sort((jnp.where(used, places, jnp.inf), targets, numbers), num_keys=2)[2]
+    filled = order[jnp.minimum(numbers, used.sum() - 1)]
+    return Dataset(inputs[filled], targets[filled], weights[order]), order
+
+
+def count_readings(rows: Dataset) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The number of independent readings among rows `in_order`, and of distinct inputs.
+
+    Copies would look like proof that there is no noise. Rows at one input are one reading if all
+    their targets are equal. A reading that is held and logged again nearby is tied with its
+    neighbour, and counts in proportion to how far it has moved, compared with neighbours that are
+    not tied. So the ties of a step or of rounding, which are no closer than others, count in full.
+    """
+    inputs, targets, weights = rows
+    gaps, changes = jnp.linalg.norm(jnp.diff(inputs, axis=0), axis=1), jnp.abs(jnp.diff(targets))
+    site = jnp.append(0, jnp.cumsum(gaps > 0))
+    disagrees = jnp.zeros_like(weights).at[site[1:]].add(changes * (gaps == 0)) > 0
+    totals = jnp.zeros_like(weights).at[site].add(weights)
+    counts = jnp.where(disagrees, totals, jnp.minimum(totals, 1))
+
+    tied = (gaps > 0) & (changes <= TIE * changes.sum() / jnp.maximum((changes > 0).sum(), 1))
+    usual = jnp.mean(gaps, where=(gaps > 0) & ~tied)
+    repeated = jnp.nan_to_num(1 - jnp.mean(gaps, where=tied) / usual).clip(0)
+    held = repeated * (tied * jnp.minimum(counts[site[1:]], 1)).sum()
+    return counts.sum() - held, (site[-1] + 1).astype(weights.dtype) - held
+
+
+def roughness(x: Float[Array, " N"], y: Float[Array, " N"]) -> Float[Array, ""]:
+    """∫y″² / ∫(y′ − its mean)² along sorted x, which is ω² for sin ωx."""
+    gaps = jnp.diff(x)
+    # A step of no length takes the slope of the one before it.
+    step = lax.cummax(jnp.where(gaps > 0, jnp.arange(len(gaps)), jnp.argmax(gaps > 0)))
+    slopes, middles = (jnp.diff(y) / positive_or(gaps, 1))[step], (x[1:] - gaps / 2)[step]
+    bending = (jnp.diff(slopes) ** 2 / positive_or(jnp.diff(middles), 1)).sum()
+    return bending / positive_or(gaps @ (slopes - gaps @ slopes / gaps.sum()) ** 2, 1)

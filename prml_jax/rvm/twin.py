@@ -1,0 +1,132 @@
+"""What the RVM takes from its dense twin, the Gaussian process on the same rows.
+
+An RVM is a process of low rank. Its evidence rewards ever narrower kernels, and its variance
+collapses wherever it keeps no basis. So the dense process chooses the width, and gives intervals.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from prml_jax import gp
+from prml_jax.rvm.inference import predictive, well_determined
+from prml_jax.rvm.machines import Choice
+from prml_jax.rvm.model import SparseModel, predict
+
+# The width on one input, as log₂ γ in units of the input's variance. Each pair is an offset and a
+# slope, and all are the best of a grid on `bench.twin`'s curves.
+# A kernel that is too wide fits nothing at all, while one too narrow only costs some accuracy. So γ
+# is at least the twin's, and at least this line in the twin's log₂ γ.
+BY_WIDTH = 1.0, 0.75
+# A Matérn process fits a long or quiet curve with a wide kernel of huge variance, which an RVM
+# cannot. So γ also reaches the lower of two lines: in log₂ of the twin's number of parameters, and
+# of its roughness. The first alone keeps four times the vectors on noise-free data.
+BY_PARAMETERS, BY_ROUGHNESS = (-6.5, 2.0), (-2.0, 1.0)
+# On several inputs, γ is the twin's times this. At 1, the error on its tables is 4% higher.
+SEVERAL_INPUTS = 2.0
+# A boundary between classes is smoother than the step in their labels that the twin fits. At 1,
+# the log-loss on a sharp boundary is 80% higher.
+LABELS = 0.5
+
+
+class Training(NamedTuple):
+    """The rows of a fit. Files of format 1 have no targets."""
+
+    inputs: Float[Array, "N padded_D"]
+    weights: Float[Array, " N"]
+    targets: Float[Array, " N"] | None = None
+
+    @property
+    def dataset(self) -> gp.Dataset:
+        return gp.Dataset._make([self.inputs, self.targets, self.weights])
+
+
+def _on_one_input(twin: gp.Process) -> Float[Array, " 1"]:
+    def along(line: tuple[float, float], x: Array) -> Array:
+        return 2 ** line[0] * x ** line[1]
+
+    own = twin.gamma * twin.scale**2
+    needed = jnp.fmin(along(BY_PARAMETERS, twin.n_parameters), along(BY_ROUGHNESS, twin.roughness))
+    return jnp.fmax(jnp.fmax(own, along(BY_WIDTH, own)), needed) / twin.scale**2
+
+
+def choose(
+    dataset: gp.Dataset, options: gp.Options, *, kernel: str, labels: bool
+) -> tuple[gp.Process, Choice]:
+    """The twin, and the width and trend that it gives an RVM. It fits `labels` as numbers."""
+    twin, _ = gp.fit(dataset, options)
+    gamma = _on_one_input(twin) if dataset.inputs.shape[1] == 1 else SEVERAL_INPUTS * twin.gamma
+    gamma *= LABELS if labels else 1
+    # With γ = 0 every kernel is the constant, so none enters.
+    gamma = jnp.where((twin.kernel_probability > 0.5) | labels, gamma, 0)
+    gamma = jnp.sqrt(gamma / len(gamma)) if kernel == "laplacian" else gamma
+    return twin, Choice(gamma, twin.trend_probability > 0.5)
+
+
+def _own_variance(model: SparseModel, variance: Array) -> tuple[Array, Array]:
+    """A `variance` from the RVM's learned noise, corrected, and its degrees of freedom.
+
+    β counts one degree for each well-determined weight, (7.88). Choosing its α takes another. If
+    none is left, the residuals say nothing of the noise, and the targets' spread stands in.
+    """
+    N, determined = model.n_rows, well_determined(model.alpha, model.posterior).sum()
+    left = N - 1 - 2 * determined
+    corrected = variance * (N - 1 - determined) / jnp.maximum(left, 1)
+    return (
+        jnp.where(left > 1, corrected, variance + model.target_variance),
+        jnp.where(left > 1, left + 1, N - 1),
+    )
+
+
+def _twin_of(
+    model: SparseModel, training: Training, noise_variance: ArrayLike
+) -> tuple[gp.Process, gp.Dataset, ArrayLike]:
+    """A fit at a given width has no twin until one is asked for."""
+    if training.targets is None:
+        training = training._replace(
+            targets=predictive(model.posterior, model.design(training.inputs))[0]
+        )
+        learned = _own_variance(model, model.posterior.noise_variance)[0]
+        noise_variance = jnp.where(jnp.isnan(noise_variance), learned, noise_variance)
+    twin = (
+        model.twin
+        or gp.fit(training.dataset, gp.Options(student=0.0, noise_variance=noise_variance))[0]
+    )
+    return twin, training.dataset, noise_variance
+
+
+def student(
+    model: SparseModel,
+    training: Training | None,
+    inputs: Float[Array, "Q D"],
+    noise_variance: ArrayLike,
+) -> tuple[Array, Array, Array]:
+    """The location, scale and degrees of freedom of each new target. A NaN noise was learned.
+
+    Bases that are not a stationary kernel have no twin, and their scale is (7.91) corrected.
+    """
+    mean, variance = predictive(model.posterior, model.design(inputs))
+    corrected, degrees = _own_variance(model, variance)
+    learned = jnp.isnan(noise_variance)
+    variance, degrees = (
+        jnp.where(learned, corrected, variance),
+        jnp.where(learned, degrees, jnp.inf),
+    )
+    if training is None:
+        return mean, jnp.sqrt(variance), jnp.full_like(mean, degrees)
+    twin, dataset, noise = _twin_of(model, training, noise_variance)
+    _, scale, own = gp.predict(twin, dataset, inputs, noise, about=mean)
+    return mean, scale, own if training.targets is not None else jnp.full_like(mean, degrees)
+
+
+def covariance(
+    model: SparseModel,
+    training: Training,
+    inputs: Float[Array, "Q D"],
+    others: Float[Array, "A D"],
+    noise_variance: ArrayLike,
+) -> tuple[Float[Array, " Q"], Float[Array, "Q A"]]:
+    """The mean, and the noise-free function's covariance between two sets of points."""
+    twin, dataset, noise = _twin_of(model, training, noise_variance)
+    return predict(model, inputs)[0], gp.covariance(twin, dataset, inputs, others, noise)
