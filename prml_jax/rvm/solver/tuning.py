@@ -6,15 +6,12 @@
 
 # Least squares says little of a basis whose variance the others inflate by more than this.
 MOST_VARIANCE_INFLATION = 10
-# The noise is divided by N / ROWS_A_TEMPERING, kept within this range.
-ROWS_A_TEMPERING, LEAST_TEMPERING, MOST_TEMPERING = 16, 2, 6
+# While the model grows, the noise is divided by this.
+TEMPERING = 5
 # From this many kept bases on, it is divided by less, or the model would fill with noise.
 LARGE_MODEL, LARGE_MODEL_TEMPERING = 12, 1.5
 # Growth ends when no move gains this much.
 GROWTH_GAIN = 0.1
-# During growth, Newton may shrink a prior variance by at most this share. A move prunes better,
-# since it can find a swap.
-GROWTH_SHRINKAGE = 0.25
 
 # Rounds.
 
