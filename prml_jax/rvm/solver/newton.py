@@ -38,7 +38,7 @@ def slope_and_curvature(
 
 def next_damping(damping: Float[Array, ""], rejected: ArrayLike) -> Float[Array, ""]:
     raised = jnp.clip(tuning.DAMPING_RISE * damping, tuning.LEAST_DAMPING, tuning.MOST_DAMPING)
-    return jnp.where(rejected, raised, damping / tuning.DAMPING_FALL)
+    return jnp.where(rejected, raised, 0)
 
 
 def newton_step(

@@ -23,8 +23,8 @@ RE_ESTIMATE_GAIN = 0.03
 # like bases gains this little at first, and much more later.
 PLATEAU = 1e-4
 # Newton's damping, as a multiple of the Fisher information: its range after a rejected step,
-# and its factors after a rejected and an accepted step.
-LEAST_DAMPING, MOST_DAMPING, DAMPING_RISE, DAMPING_FALL = 0.05, 10.0, 4, 8
+# and its factors after a rejected  step.
+LEAST_DAMPING, MOST_DAMPING, DAMPING_RISE = 0.05, 10.0, 4
 
 # Many bases.
 
