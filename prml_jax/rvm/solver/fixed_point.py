@@ -35,7 +35,7 @@ class Kept(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    """The highest evidence and the smallest gain so far, and the rounds that bettered neither."""
+    """The highest evidence so far, that round's gain, and how many rounds set no such record."""
 
     evidence: Float[Array, ""]
     gain: Float[Array, ""]
@@ -50,11 +50,11 @@ class _Progress(NamedTuple):
         return self.idle_rounds >= tuning.STILL_CYCLING
 
     def after(self, evidence: Array, gain: Array) -> "_Progress":
-        higher, nearer = evidence > self.evidence + tuning.PROGRESS, gain < self.gain / 2
+        higher = evidence > self.evidence
         return _Progress(
             jnp.where(higher, evidence, self.evidence),
-            jnp.where(higher | nearer, gain, self.gain),
-            self.idle_rounds + ~(higher | nearer),
+            jnp.where(higher, gain, self.gain),
+            self.idle_rounds + ~higher,
         )
 
 
@@ -120,7 +120,7 @@ def _step(
 ) -> tuple[_Search, Float[Array, ""], Int[Array, ""]]:
     kept, guess, steps, progress, damping = search
     # Newton's last step squares the error, so its tolerance can be as large as the last gain.
-    near = jnp.where(progress.cycling, 0, jnp.minimum(progress.gain, tuning.PROGRESS))
+    near = jnp.where(progress.cycling, 0, jnp.minimum(progress.gain, tuning.MODE_TOLERANCE))
     own = rows.with_bases(kept.basis)
     mode, posterior = find_mode(likelihood, guess, kept.alpha, own, fit_intercept, near)
 
@@ -134,7 +134,7 @@ def _step(
     )
     slots = from_slot_params(problem, kept.basis, Params(kept.alpha, unit))
     state = State(old := solve(problem, slots, best_noise=False), damping, jnp.bool_(False))
-    rough = (progress.gain > 1) & (progress.idle_rounds == 0)
+    rough = (progress.gain > tuning.ROUGH_GAIN) & (progress.idle_rounds == 0)
     least_gain = jnp.where(rough, tol + tuning.ROUGHNESS * progress.gain, tol)
     (new, damping, *_), _, status = advance(problem, data, state, solver, least_gain, reused=False)
     status = first_status((rough & (status == Status.CONVERGED), Status.RUNNING), otherwise=status)

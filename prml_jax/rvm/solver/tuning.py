@@ -50,9 +50,9 @@ ROWS_A_GATHER = 1.5
 
 # While rounds gain more than one nat, a move must gain this share of what the last round did.
 # Bases would otherwise be spent on the error of the linearisation.
-ROUGHNESS = 0.02
-# A rise in (7.114) of less than this is not progress.
-PROGRESS = 0.01
+ROUGH_GAIN, ROUGHNESS = 1.0, 0.02
+# The loosest tolerance to which a round finds the mode.
+MODE_TOLERANCE = 0.01
 # After this many rounds without progress a fit is cycling; after this many, α follows (7.116).
 CYCLING, STILL_CYCLING = 3, 60
 # While it is still cycling, Newton may shrink a prior variance by at most this share.
