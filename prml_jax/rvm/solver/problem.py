@@ -128,10 +128,9 @@ def normalise(
     target_norm = positive_or(jnp.sqrt(targets @ targets), rounding)
     bases, targets = bases * (1 / basis_norms)[:, None], targets / target_norm
     # A Gram matrix repays its cost if the fit would otherwise compute about as many rows.
-    n_slots = n_slots or len(bases)
-    rows_read = tuning.GRAM_ROWS_A_SLOT_ONCE * n_slots
+    rows_read = tuning.GRAM_ROWS_A_SLOT * (n_slots or len(bases))
     if reused:
-        rows_read = max(tuning.SMALL_GRAM, tuning.GRAM_ROWS_A_SLOT * n_slots)
+        rows_read = max(tuning.SMALL_GRAM, rows_read)
     worthwhile = min(2 * len(targets), rows_read)
     gram = bases @ bases.T if len(bases) <= worthwhile and inference.can_square(bases) else None
 

@@ -32,9 +32,8 @@ LEAST_DAMPING, MOST_DAMPING, DAMPING_RISE = 0.05, 10.0, 4
 FEW_BASES = 128
 # Up to this many, the whole Gram matrix is formed for a regression, and every move considers all.
 SMALL_GRAM = 768
-# Beyond that it is formed if it has at most this many rows for each slot; or, if it serves a single
-# round as a classifier's does, the second number.
-GRAM_ROWS_A_SLOT, GRAM_ROWS_A_SLOT_ONCE = 5, 4
+# It is also formed if it has at most this many rows for each slot.
+GRAM_ROWS_A_SLOT = 4
 # With at most this many rows a slot, a shortlist saves too little.
 THIN_ROWS_A_SLOT = 5
 # A shortlist has at least this many bases, and otherwise half as many as there are slots.
