@@ -98,7 +98,8 @@ def least_squares_start(problem: Problem, n_slots: int) -> Slots:
     n_fitted = problem.bases.any(1).sum()
     noise = problem.bounded(misfit / jnp.maximum(problem.n_rows - n_fitted, 1))
     s = 1 / (root**2).sum(0)
-    trusted = (s * tuning.MOST_VARIANCE_INFLATION > 1) & (problem.n_rows >= 2 * n_fitted)
+    enough_rows = problem.n_rows >= tuning.ROWS_A_COEFFICIENT * n_fitted
+    trusted = (s * tuning.MOST_VARIANCE_INFLATION > 1) & enough_rows
     ratio = jnp.minimum(best_prior_variance(s, (s * mean) ** 2 / noise), problem.max_ratio)
     ratio = jnp.where(trusted, ratio, 0)
     basis = lax.top_k(ratio.astype(jnp.float32), n_slots)[1]

@@ -6,6 +6,7 @@
 
 # Least squares says little of a basis whose variance the others inflate by more than this.
 MOST_VARIANCE_INFLATION = 10
+ROWS_A_COEFFICIENT = 2
 # While the model grows, the noise is divided by this.
 TEMPERING = 5
 # From this many kept bases on, it is divided by less, or the model would fill with noise.
