@@ -34,8 +34,6 @@ from prml_jax.rvm.solver.shortlist import GramRows, list_length, shortlist
 from prml_jax.rvm.updates import best_prior_variance, em_step, mackay_step
 
 TEXTBOOK_STEPS = {"mackay": mackay_step, "em": em_step}
-# With no more rows than this, a learned noise variance is uncertain by about half.
-FEW_ROWS = 10
 
 
 class State(NamedTuple):
@@ -184,7 +182,8 @@ def _round(
     rise, rejected = new.log_evidence - old.log_evidence, choice > 0
     settled = (jnp.abs(rise) <= tol) & (run.next_gain <= tol) & (run.n_moves == 0)
     # Moves that promise a gain and bring none were computed from rounding errors.
-    stalled = (rise <= resolution / 16) & ((run.n_moves > 0) | rejected) & (solver != "mackay")
+    no_gain = rise <= tuning.STALLED_SHARE * resolution
+    stalled = no_gain & ((run.n_moves > 0) | rejected) & (solver != "mackay")
     status = first_status(
         (problem.is_full(moved), Status.SLOTS_FULL),
         ((settled | stalled) & ~growing, Status.CONVERGED),
@@ -197,8 +196,8 @@ def _resolution(problem: Problem, solution: Solution) -> Float[Array, ""]:
     """The change in evidence that rounding alone could cause."""
     # This bounds the condition number of A + ΦᵀΦ, of which QR suffers only the root.
     condition = (solution.root**2).sum() + (solution.mean**2).sum() / solution.slots.noise
-    suffered = condition if problem.can_square else jnp.sqrt(condition) / 8
-    return 4 * epsilon(condition) * (suffered + problem.n_rows)
+    suffered = condition if problem.can_square else tuning.QR_SHARE * jnp.sqrt(condition)
+    return tuning.EVIDENCE_MARGIN * epsilon(condition) * (suffered + problem.n_rows)
 
 
 def _first_acceptable(
@@ -226,9 +225,9 @@ def _judge_noise(problem: Problem, solution: Solution, status: Array) -> Int[Arr
     learned = (status == Status.CONVERGED) & jnp.isinf(problem.most_noise)
     variance = (solution.root**2).sum(0)
     determined = jnp.where(slots.ratio > 0, 1 - slots.precision * variance, 0).sum()  # Σγ, (7.89)
-    few_left = (problem.n_rows <= FEW_ROWS) | (2 * determined > problem.n_rows)
-    # The bound on the ratios also holds up the noise, if it accounts for a tenth of the misfit.
-    bounded = (solution.mean**2).sum() / problem.max_ratio > 0.1 * solution.misfit
+    few_left = (problem.n_rows <= tuning.FEW_ROWS) | (2 * determined > problem.n_rows)
+    # The bound on the ratios can also hold up the noise.
+    bounded = (solution.mean**2).sum() / problem.max_ratio > tuning.BOUNDED_SHARE * solution.misfit
     return first_status(
         (learned & few_left, Status.NOISE_UNDETERMINED),
         (learned & (at_floor(slots.noise, problem.least_noise) | bounded), Status.NOISE_AT_FLOOR),

@@ -61,7 +61,7 @@ class Tableau(NamedTuple):
 
 
 def _duplicates(gram_rows: Float[Array, "*K M"]) -> Bool[Array, "*K M"]:
-    return jnp.abs(gram_rows) > 1 - 64 * epsilon(gram_rows)
+    return jnp.abs(gram_rows) > 1 - tuning.DUPLICATE_MARGIN * epsilon(gram_rows)
 
 
 def _from_residuals(

@@ -37,7 +37,9 @@ class Problem(NamedTuple):
     def max_ratio(self) -> float:
         """A larger v would let rounding swamp the prior's part in A + ΦᵀΦ, or in its root."""
         eps = epsilon(self.n_rows)
-        return 1 / (256 * eps) if self.can_square else 1 / (48 * eps) ** 2
+        if self.can_square:
+            return 1 / (tuning.PRIOR_MARGIN * eps)
+        return 1 / (tuning.PRIOR_ROOT_MARGIN * eps) ** 2
 
     @property
     def can_square(self) -> bool:

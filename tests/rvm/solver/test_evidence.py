@@ -25,3 +25,10 @@ def test_the_start_keeps_the_columns_whose_t_statistic_exceeds_one(seed):
     basis, active = kept(design, targets, np.ones(40))
     assert set(basis[active]) == set(np.flatnonzero(np.abs(fitted) > errors))
     assert not kept(design, targets, 1.0 * (np.arange(40) < 15))[1].any()
+
+
+def test_the_start_leaves_out_duplicates_which_least_squares_cannot_tell_apart():
+    design = np.random.default_rng(0).normal(size=(40, 8))
+    design[:, 1] = -2 * design[:, 0]
+    basis, active = kept(design, design[:, 0] + design[:, 3], np.ones(40))
+    assert {0, 1, 3} & set(basis[active]) == {3}
