@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.datasets import make_moons
 
 from bench import rows, signals
-from bench.signals import FRIEDMAN1, FRIEDMAN3, SINC
+from bench.signals import FRIEDMAN1, FRIEDMAN3
 from bench.tables import print_header, print_row
 from prml_jax import RVC, RVR, ARDRegressor, fit_many
 from prml_jax.numerics import compiler

@@ -35,7 +35,7 @@ RE_ESTIMATE_GAIN = 0.03
 # Without it, a few sinc fits stop up to 0.2 nats short.
 PLATEAU = 1e-4
 # Newton's damping, as a multiple of the Fisher information: its range after a rejected step, and
-# the factor that each rejection raises it by. With a factor of 8, surfaces take a tenth more rounds.
+# its factor at each rejection. With a factor of 8, surfaces take a tenth more rounds.
 LEAST_DAMPING, MOST_DAMPING, DAMPING_RISE = 0.05, 10.0, 4
 
 # Many bases.
