@@ -13,8 +13,8 @@ MOST_VARIANCE_INFLATION = 10
 # Nor is it trusted with fewer rows than this for each basis, which say too little of the noise.
 ROWS_A_COEFFICIENT = 2
 # While the model grows, the noise is divided by this.
-# At 1.5, mean evidence is 0.4 nats lower on the weather and 34 lower on surfaces.
-TEMPERING = 5
+# At 1.5, mean evidence is 0.4 nats lower on the weather and tens of nats lower on surfaces.
+TEMPERING = 5.5
 # From this many kept bases on, it is divided by less, or the model would fill with noise.
 # Without it, surfaces take 3 to 5 times as long; with no tempering there, they lose up to 5 nats.
 LARGE_MODEL, LARGE_MODEL_TEMPERING = 12, 1.5
