@@ -31,7 +31,7 @@ class Plan(NamedTuple):
         slots = (
             min(n_bases, tuning.USUAL_SLOTS) if n_bases <= tuning.MANY_BASES else tuning.MANY_SLOTS
         )
-        if self.kernel and n_rows <= (tuning.SMALL_GRAM if self.gaussian else tuning.FEW_LABELS):
+        if self.kernel and n_rows <= tuning.SMALL_GRAM:
             slots = tuning.FEW_SLOTS
         return slots * (3 if many and self.stationary and n_columns > tuning.FEW_COLUMNS else 1)
 

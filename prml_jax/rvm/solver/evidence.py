@@ -168,7 +168,8 @@ def _round(
     # The joint update, and the evidence that it must reach. MacKay's may lower the evidence.
     no_lower = old.log_evidence - resolution
     if sequential:
-        updated = newton_step(problem, run.tableau, damping, problem.most_shrinkage)
+        shrinkage = jnp.where(growing, tuning.GROWTH_SHRINKAGE, problem.most_shrinkage)
+        updated = newton_step(problem, run.tableau, damping, shrinkage)
         needed = no_lower + jnp.where(growing, 0, run.gained)
     else:
         params = TEXTBOOK_STEPS[solver](slot_params(problem, moved), restrict(data, moved.basis))

@@ -259,6 +259,14 @@ class Run(NamedTuple):
     next_gain: Float[Array, ""]  # of the best move that was not made
 
 
+def _tempering(problem: Problem, tableau: Tableau) -> Float[Array, ""]:
+    """How many times smaller a growing model takes the noise to be."""
+    by_rows = problem.n_rows / tuning.ROWS_A_TEMPERING
+    by_rows = jnp.clip(by_rows, tuning.LEAST_TEMPERING, tuning.MOST_TEMPERING)
+    small = (tableau.slots.ratio > 0).sum() < tuning.LARGE_MODEL
+    return jnp.where(small, by_rows, tuning.LARGE_MODEL_TEMPERING)
+
+
 def make_moves(
     problem: Problem, tableau: Tableau, thresholds: Thresholds, growing: Bool[Array, ""]
 ) -> Run:
@@ -269,12 +277,11 @@ def make_moves(
     def advance(carry: tuple[Run, Sweep, Bool[Array, ""]]) -> tuple[Run, Sweep, Array]:
         (tableau, n_moves, gained, _), sweep, _ = carry
         tableau = apply(tableau, sweep)
-        small = (tableau.slots.ratio > 0).sum() < tuning.LARGE_MODEL
-        tempering = jnp.where(small, tuning.TEMPERING, tuning.LARGE_MODEL_TEMPERING)
-        tempering = jnp.where(growing, tempering, 1)
-        # The best noise is the misfit over N, so more rows mean less noise, and gains to match.
+        # The best noise is the misfit over N, so more rows mean less noise.
+        tempering = jnp.where(growing, _tempering(problem, tableau), 1)
         move = best_move(problem._replace(n_rows=problem.n_rows * tempering), tableau)
-        move = move._replace(gain=move.gain / tempering)
+        # Tempering inflates gains, and the higher it is, the less its optimum is worth refining.
+        move = move._replace(gain=move.gain / jnp.maximum(tempering - 1, 1) ** 2)
         change, first, later = thresholds
         least = jnp.where(move.enters | (move.ratio == 0), change, jnp.where(n_moves, later, first))
         go = (move.gain > least) & (n_moves < limit) & ~problem.is_full(tableau.slots)

@@ -12,15 +12,19 @@
 MOST_VARIANCE_INFLATION = 10
 # Nor is it trusted with fewer rows than this for each basis, which say too little of the noise.
 ROWS_A_COEFFICIENT = 2
-# While the model grows, the noise is divided by this.
-# At 1.5, mean evidence is 0.4 nats lower on the weather and tens of nats lower on surfaces.
-TEMPERING = 5.5
+# While the model grows, the noise is divided by N / ROWS_A_TEMPERING, kept within this range.
+# At 1.5, mean evidence is tens of nats lower on surfaces. At 5 or 6 throughout, and with no
+# GROWTH_SHRINKAGE, sinc and the weather take 4 to 9% longer.
+ROWS_A_TEMPERING, LEAST_TEMPERING, MOST_TEMPERING = 16, 2, 6
 # From this many kept bases on, it is divided by less, or the model would fill with noise.
 # Without it, surfaces take 3 to 5 times as long; with no tempering there, they lose up to 5 nats.
 LARGE_MODEL, LARGE_MODEL_TEMPERING = 12, 1.5
 # Growth ends when no move gains this much.
 # At 0.03, curves gain 0.1 nats and surfaces more, but surfaces take up to 1.8 times as long.
 GROWTH_GAIN = 0.1
+# During growth, Newton may shrink a prior variance by at most this share. A move prunes better,
+# since it can find a swap.
+GROWTH_SHRINKAGE = 0.25
 
 # Rounds.
 
@@ -97,8 +101,6 @@ DIVISOR_DECAY = 0.99
 # For a kernel at each of a few rows; for up to MANY_BASES bases; and for more.
 # With 32 throughout, short curves take 1.6 times as long and smooth surfaces 1.45 times.
 FEW_SLOTS, USUAL_SLOTS, MANY_SLOTS, MANY_BASES = 16, 32, 64, 512
-# A label says less than a number does, so a classifier starts with few slots up to this many rows.
-FEW_LABELS = 384
 # A surface over more columns than this starts with three times the slots.
 # Without it, surfaces take a fifth longer.
 FEW_COLUMNS = 4
