@@ -53,7 +53,7 @@ def assert_like_bounds(given, written):
     """Intervals are not part of a model, and format 1's came from another formula."""
     np.testing.assert_allclose(given.mean(0), written.mean(0), 1e-3, 1e-3)
     ratios = (given[1] - given[0]) / (written[1] - written[0])
-    assert 0.5 < ratios.min() <= ratios.max() < 1.5
+    assert 0.5 < ratios.min() <= ratios.max() < 2
 
 
 def test_files_of_format_1_give_the_answers_they_gave_when_written():

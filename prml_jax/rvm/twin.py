@@ -109,10 +109,8 @@ def student(
     mean, variance = predictive(model.posterior, model.design(inputs))
     corrected, degrees = _own_variance(model, variance)
     learned = jnp.isnan(noise_variance)
-    variance, degrees = (
-        jnp.where(learned, corrected, variance),
-        jnp.where(learned, degrees, jnp.inf),
-    )
+    variance = jnp.where(learned, corrected, variance)
+    degrees = jnp.where(learned, degrees, jnp.inf)
     if training is None:
         return mean, jnp.sqrt(variance), jnp.full_like(mean, degrees)
     twin, dataset, noise = _twin_of(model, training, noise_variance)

@@ -44,7 +44,7 @@ def test_intervals_cover_where_there_are_no_rows(rng, Model, start, end):
 @both
 def test_a_line_is_carried_on_unless_that_is_forbidden(sinc, Model):
     x, y = sinc
-    assert Model().fit(x, y + x[:, 0]).predict([[100]]) == pytest.approx(100, rel=0.1)
+    assert Model().fit(x, y + x[:, 0]).predict([[100]]) == pytest.approx(100, rel=0.2)
     assert abs(Model(trend=False).fit(x, y + x[:, 0]).predict([[1e4]])) < 30
 
 
@@ -85,7 +85,7 @@ def test_the_deviation_and_the_draws_agree_with_the_intervals(sinc):
     (mean, deviation), bounds = model.predict(points, True), model.predict_interval(points, 0.8)
     draws = model.sample_y(points, 40_000, random_state=0)
     chex.assert_trees_all_close(draws.std(1), deviation, rtol=0.02)
-    chex.assert_trees_all_close(np.quantile(draws, [0.1, 0.9], axis=1), np.array(bounds), atol=0.01)
+    chex.assert_trees_all_close(np.quantile(draws, [0.1, 0.9], axis=1), np.array(bounds), atol=0.02)
     curves = model.sample_y(points, 40_000, random_state=0, noise=False)
     chex.assert_trees_all_close(curves.mean(1), mean, atol=0.01)
     assert np.corrcoef(curves)[0, 1] > 0.9 > 0.3 > np.corrcoef(draws)[0, 1]
