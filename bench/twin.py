@@ -84,7 +84,7 @@ def speed():
         print_row(name, *(f"{seconds:.2f} s" for seconds in times))
 
     print_header("weather, with intervals", "`GPR()`", "scikit-learn", "speed-up")
-    ours = warm(with_intervals, GPR(), *days[:3])
+    ours = warm(lambda: fit_many(GPR(), days.X, days.y).predict_interval(days.test_X))
     theirs = warm(on_every_core, references.scikit_learn, *days[:3])
     print_row("warm", f"{ours:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.0f}×")
 

@@ -100,30 +100,31 @@ class Sparse(Supervised):
         twins, choice = on.map(
             choose, (chunk,), (design.twin,), size, kernel=design.kernel.name, labels=labels
         )
-        choice = choice if design.chooses_width else choice._replace(gamma=None)
+        if not design.chooses_width:
+            choice = Choice(None, choice.trend, 0 * choice.n_vectors)
         if labels:
             return chunk, None, choice
         return chunk._replace(weights=chunk.weights * twins.precisions), twins, choice
 
     def _fit_chunk(self, on: Placement, chunk: tuple, N: int, D: int) -> Iterator[Part]:
         """Fit at each capacity in turn, for as long as any dataset needs more."""
-        places, start = np.arange(len(chunk[0].weights)), chunk[1]
-        plan, least = (
-            self.design.plan(self.likelihood, on.dtype),
-            start.alpha.shape[1] if start else 0,
-        )
-        for capacity in plan.capacities(N, D, self.design.n_bases(N, D), least):
+        (dataset, start, choice), n_bases = chunk, self.design.n_bases(N, D)
+        plan = self.design.plan(self.likelihood, on.dtype)
+        least = start.alpha.shape[1] if start else 0
+        pending = np.ones(size := len(dataset.weights), bool)
+        expected = np.nan_to_num(choice.n_vectors).clip(max=n_bases) if choice else 0
+        for capacity in plan.capacities(N, D, n_bases, least):
+            if not len(places := np.flatnonzero(pending & (expected <= capacity.slots))):
+                continue
             footprint = self.footprint(N, D, capacity.slots)
             on.require(footprint, f"a model with {capacity.slots:,} bases")
             function, shared, options = self.design.program(N, D, capacity)
             options |= {"likelihood": self.likelihood, "solver": self.solver}
-            model, info = on.map(function, chunk, (self.settings, *shared), footprint, **options)
-            again = info.status >= Status.SLOTS_FULL
+            some, shared = _some(chunk, places, size), (self.settings, *shared)
+            model, info = on.map(function, some, shared, footprint, **options)
+            pending[places] = again = info.status >= Status.SLOTS_FULL
             if not again.all():
                 yield _some((places, (model, info)), np.flatnonzero(~again), len(places))
-            if not again.any():
-                return
-            places, chunk = select((places, chunk), np.flatnonzero(again))
 
     def apply(
         self, query: Query, function: Callable, *shapes: tuple, shared: Callable = lambda _: ()

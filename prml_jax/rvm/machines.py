@@ -24,6 +24,7 @@ class Choice(NamedTuple):
 
     gamma: Float[Array, " D"] | None
     trend: Bool[Array, ""]  # whether the linear bases may enter
+    n_vectors: Float[Array, ""]  # a low guess at how many will be kept
 
 
 def fit_columns(

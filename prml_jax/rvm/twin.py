@@ -28,6 +28,9 @@ SEVERAL_INPUTS = 2.0
 # A boundary between classes is smoother than the step in their labels that the twin fits. At 1,
 # the log-loss on a sharp boundary is 80% higher.
 LABELS = 0.5
+# Curves with structure throughout keep about this many vectors for each width of the kernel, or
+# more. Knowing so skips a third of a long curve's first fit, on slots that it would only fill.
+VECTORS_A_WIDTH = 0.7
 
 
 class Training(NamedTuple):
@@ -60,8 +63,10 @@ def choose(
     gamma *= LABELS if labels else 1
     # With γ = 0 every kernel is the constant, so none enters.
     gamma = jnp.where((twin.kernel_probability > 0.5) | labels, gamma, 0)
+    widths = jnp.sqrt(12 * gamma[0]) * twin.scale[0]  # across the range of an even spread
+    n_vectors = jnp.minimum(VECTORS_A_WIDTH * widths, twin.n_parameters / 4) * (len(gamma) == 1)
     gamma = jnp.sqrt(gamma / len(gamma)) if kernel == "laplacian" else gamma
-    return twin, Choice(gamma, twin.trend_probability > 0.5)
+    return twin, Choice(gamma, twin.trend_probability > 0.5, n_vectors)
 
 
 def _own_variance(model: SparseModel, variance: Array) -> tuple[Array, Array]:
