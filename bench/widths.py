@@ -1,4 +1,4 @@
-"""The default and learned widths beside a five-fold grid search: `python -m bench.widths`."""
+"""The default width beside a five-fold grid search: `python -m bench.widths`."""
 
 import time
 import warnings
@@ -63,7 +63,6 @@ def measure(make, exponents):
     methods = [
         lambda: grid_search(X, y, test_X, exponents),
         lambda: fit_many(RVR(), X, y, progress=False).predict(test_X),
-        lambda: fit_many(RVR(gamma="ard"), X, y, progress=False).predict(test_X),
     ]
     for method in methods:
         method()
@@ -74,6 +73,6 @@ def measure(make, exponents):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", NoiseWarning)
-    print_header("held-out RMSE", "five-fold grid search", "default", '`gamma="ard"`')
+    print_header("held-out RMSE", "five-fold grid search", "default")
     for name, case in CASES.items():
         print_row(name, *measure(*case))
