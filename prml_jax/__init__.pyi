@@ -7,6 +7,7 @@ from .check import check_maxima as check_maxima
 from .check import check_maximum as check_maximum
 from .estimators.classification import RVC as RVC
 from .estimators.factor_analysis import FactorAnalysis as FactorAnalysis
+from .estimators.imputer import PPCAImputer as PPCAImputer
 from .estimators.mixture import MixturePPCA as MixturePPCA
 from .estimators.ppca import PPCA as PPCA
 from .estimators.regression import GPR as GPR

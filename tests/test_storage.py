@@ -52,7 +52,10 @@ def public(model):
 def assert_like_bounds(given, written):
     """Intervals are not part of a model, and format 1's came from another formula."""
     np.testing.assert_allclose(given.mean(0), written.mean(0), 1e-3, 1e-3)
-    ratios = (given[1] - given[0]) / (written[1] - written[0])
+    ratios = (
+        np.diff(given, axis=0)[0][(wide := written[1] > written[0])]
+        / (written[1] - written[0])[wide]
+    )
     assert 0.5 < ratios.min() <= ratios.max() < 2
 
 
@@ -81,7 +84,7 @@ def test_each_estimators_file_gives_the_answers_it_gave_when_written(file, again
     assert given.keys() >= expected.keys() > {f"{name}.status_.0"}
     tolerance = 1e-3 if "float32" in name else 1e-7
     for key, answer in expected.items():
-        if folder.name == "format-1" and ".predict_interval." in key:
+        if folder.name == "format-1" and "_interval." in key:
             assert_like_bounds(given[key], answer)
         elif answer.dtype.kind == "f":
             np.testing.assert_allclose(given[key], answer, tolerance, tolerance, err_msg=key)

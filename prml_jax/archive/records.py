@@ -2,12 +2,14 @@
 
 from prml_jax.batch.results import Results
 from prml_jax.data.datasets import Schema
+from prml_jax.families.imputer import Imputer
 from prml_jax.families.jobs import Outcome, Shift
 from prml_jax.families.latent import ScaledModel
 from prml_jax.families.mixture import ScaledMixture
 from prml_jax.gp.model import Components, Process
 from prml_jax.iterate import Info
 from prml_jax.ppca.data import Params
+from prml_jax.ppca.predictive import Predictive
 from prml_jax.rvm.inference import Posterior
 from prml_jax.rvm.kernels import Kernel
 from prml_jax.rvm.model import Centres, SparseModel
@@ -22,6 +24,8 @@ RECORDS: dict[str, type] = {
     "latent model": ScaledModel,
     "mixture model": ScaledMixture,
     "latent parameters": Params,
+    "latent predictive": Predictive,
+    "imputer": Imputer,
     "sparse model": SparseModel,
     "weight posterior": Posterior,
     "centres": Centres,

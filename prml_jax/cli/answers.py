@@ -7,16 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.base import is_classifier, is_regressor
 
 import prml_jax
 from prml_jax.cli import rows as table_rows
-from prml_jax.cli.flags import Matching
+from prml_jax.cli.fitting import fitted
+from prml_jax.cli.flags import Matching, split
 from prml_jax.cli.messages import counted, say
-from prml_jax.cli.model import Model
+from prml_jax.cli.model import Columns, Model
 from prml_jax.cli.outputs import require_safe, write_groups
 from prml_jax.cli.rows import Rows
-from prml_jax.cli.tables import Table, check_output, write_table
+from prml_jax.cli.tables import Table, check_output, listed, write_table
 
 ONE_DEVIATION = math.erf(0.5**0.5)  # the share of a Gaussian within one deviation of its mean
 
@@ -35,6 +37,14 @@ class Task:
         require_safe(out, model, file)
         loaded = Model.load(model)
         return cls(loaded, table_rows.read(file, matching.reading, loaded), matching, out)
+
+    @classmethod
+    def with_new_imputer(cls, file: str, matching: Matching, out: str | None) -> Self:
+        require_safe(out, file)
+        table = table_rows.read(file, matching.reading)
+        check_output(table, out)
+        wanted = Columns(split(matching.x), [], split(matching.by))
+        return cls(fitted(prml_jax.PPCAImputer(), table, wanted), table, matching, out)
 
     def rows(self, *, with_targets: bool = False) -> tuple[Rows, np.ndarray]:
         self.model = self.model.matched(self.matching, with_targets)
@@ -101,20 +111,33 @@ def predict(task: Task, coverage: float) -> None:
     task.write(chosen, columns)
 
 
-def impute(task: Task, errors: bool, coverage: float) -> None:
+def impute(task: Task, errors: bool, coverage: float, draws: int | None, seed: int) -> None:
     task.model.require("impute", "impute")
     (X, _, groups), chosen = task.rows_to_extend()
     fits, names = task.model.fits, task.table.resolve(task.model.columns.x)
-    filled, std = fits.impute(X, groups, return_std=True)
-    answers = {}
+    (filled, std), added = fits.impute(X, groups, return_std=True), {}
+    left = np.isnan(filled)
     if errors:
-        answers["_std"] = std
-        if hasattr(fits.estimator, "impute_interval"):
-            answers["_lower"], answers["_upper"] = fits.impute_interval(
-                X, groups, coverage=coverage
-            )
-    task.write(chosen, _by_column(names, answers), _by_column(names, {"": filled}))
-    say(f"filled {counted(X.isna().to_numpy().sum(), 'gap')}")
+        lower, upper = fits.impute_interval(X, groups, coverage=coverage)
+        added = _by_column(names, {"_std": std + 0 * filled, "_lower": lower, "_upper": upper})
+    if draws:
+        filled = np.concatenate(fits.sample_imputations(X, draws, groups, random_state=seed))
+        added = {"draw": np.arange(1, draws + 1).repeat(len(X))}
+        task.table, chosen = _repeated(task.table, draws), np.tile(chosen, draws)
+    task.write(chosen, added, _by_column(names, {"": filled}))
+    say(f"filled {counted(X.isna().to_numpy().sum() - left.sum(), 'gap')}")
+    if left.any():
+        empty = [name for name, stays in zip(names, left.any(0), strict=True) if stays]
+        say(f"left {counted(left.sum(), 'gap')} in {listed(empty)}, with no value to learn from")
+
+
+def _repeated(table: Table, times: int) -> Table:
+    return dataclasses.replace(
+        table,
+        columns=[pa.chunked_array(column.chunks * times, column.type) for column in table.columns],
+        row_numbers=np.tile(table.row_numbers, times),
+        mixed={at: cells * times for at, cells in table.mixed.items()},
+    )
 
 
 def transform(task: Task) -> None:
@@ -126,9 +149,15 @@ def transform(task: Task) -> None:
 
 
 def score_rows(task: Task) -> None:
-    task.model.require("score_samples", "score --rows")
+    task.model.require("diagnose", "score --rows")
     (X, _, groups), chosen = task.rows_to_extend()
-    task.write(chosen, {"log_density": task.model.fits.score_samples(X, groups)})
+    fits, names = task.model.fits, task.table.resolve(task.model.columns.x)
+    diagnosis = fits.diagnose(X, groups)
+    diagnosis["worst_column"] = diagnosis["worst_column"].map(dict(zip(X, names, strict=True)))
+    added = {name: column.to_numpy() for name, column in diagnosis.items()}
+    if hasattr(fits.estimator, "score_samples"):
+        added = {"log_density": fits.score_samples(X, groups), **added}
+    task.write(chosen, added)
 
 
 def score(task: Task) -> None:

@@ -50,21 +50,39 @@ def predict(
     answers.predict(answers.Task.open(model, file, matching, out), coverage)
 
 
-@command(app, "impute sensors.npz weather.csv --errors --out filled.csv")
+@command(
+    app,
+    "impute weather.csv --out filled.csv",
+    "impute sensors.npz weather.csv --errors --out filled.csv",
+)
 def impute(
-    model: ModelPath,
-    file: File,
+    first: Annotated[
+        str, Argument(metavar="[MODEL]", help="A saved model. Default: an imputer fitted to FILE.")
+    ],
     matching: Matching,
+    file: OptionalFile = None,
     out: Out = None,
     errors: Annotated[
         bool, Option("--errors", help="Add each column's deviation and interval.")
     ] = False,
     coverage: Coverage = 0.95,
+    draws: Annotated[
+        int | None, Option(min=1, help="Write this many completed copies, one after another.")
+    ] = None,
+    seed: Annotated[int, Option(help="For --draws.")] = 0,
 ) -> None:
     """Fill the gaps, and leave every other cell as it is."""
-    from prml_jax.cli import answers
+    from prml_jax.cli.answers import Task, impute
 
-    answers.impute(answers.Task.open(model, file, matching, out), errors, coverage)
+    if errors and draws:
+        raise typer.BadParameter("the draws carry the errors, so choose one", param_hint="--errors")
+    if file is not None:
+        task = Task.open(Path(first), file, matching, out)
+    elif first.lower().endswith(".npz"):
+        raise typer.BadParameter("a saved model needs a table to fill", param_hint="FILE")
+    else:
+        task = Task.with_new_imputer(first, matching, out)
+    impute(task, errors, coverage, draws, seed)
 
 
 @command(app, "transform sensors.npz weather.csv --out components.parquet")
@@ -82,7 +100,7 @@ def score(
     matching: Matching,
     out: Out = None,
     rows: Annotated[
-        bool, Option("--rows", help="Add each row's log density instead. Outliers are low.")
+        bool, Option("--rows", help="Add each row's p-value and worst column instead.")
     ] = False,
 ) -> None:
     """Score each group: R², accuracy, or mean log density."""
@@ -102,8 +120,8 @@ def plot(
     matching: Matching,
     file: OptionalFile = None,
     kind: Annotated[
-        Literal["fit", "groups", "latent", "loadings", "variance"] | None,
-        Option(metavar="NAME", help="fit, groups, latent, loadings or variance."),
+        Literal["fit", "groups", "latent", "control", "loadings", "variance"] | None,
+        Option(metavar="NAME", help="fit, groups, latent, control, loadings or variance."),
     ] = None,
     group: Annotated[
         str | None, Option(metavar="LABEL", help="Draw one group, such as JFK,7,4.")

@@ -60,6 +60,7 @@ def _picture(
     coverage: float,
 ) -> Any:
     own = "fit" if model.supervised else "latent"
+    kind = kind or ("control" if model.name == "PPCAImputer" else None)
     kind = kind or ("groups" if len(model.fits.labels) > 1 and group is None else own)
     if kind not in ("groups", own) and (model.supervised or kind == "fit"):
         raise ValueError(f"--kind {kind} does not apply to a model of kind {model.name}")
@@ -85,6 +86,8 @@ def _picture(
     X, y, _ = rows.take(members)
     if kind == "fit":
         return plot.fit(model.fits[label], X, y, **options)
+    if kind == "control":
+        return plot.control_chart(model.fits[label], X)
     colors = None if color is None else _colors(table, color)[chosen][members]
     return plot.latent(model.fits[label], X, color=colors)
 

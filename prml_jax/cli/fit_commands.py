@@ -18,6 +18,7 @@ app = typer.Typer(
 
 Intercept = Annotated[bool, Option(help="Include a constant.")]
 Noise = Annotated[float | None, Option(help="Fix it, rather than learn it.")]
+Bound = Annotated[str | None, Option(help="For the fills: a number, or one for each column.")]
 Standardize = Annotated[
     bool, Option("--standardize", help="Divide each column by its deviation, as mixed units need.")
 ]
@@ -122,6 +123,14 @@ def ppca(
 ) -> None:
     """Probabilistic PCA: a few components behind many columns, which may have gaps."""
     _fit("PPCA", training, n_components=_numbers_or_word(components, int), standardize=standardize)
+
+
+@command(app, "fit imputer air.csv --lower 0 --out imputer.npz")
+def imputer(training: Training, lower: Bound = None, upper: Bound = None) -> None:
+    """A model for filling gaps, which needs no setting."""
+    if training.tol is not None or training.max_iter is not None:
+        raise ValueError("--tol and --max-iter do not apply to imputer")
+    _fit("PPCAImputer", training, bounds=[_numbers_or_word(x, float) for x in (lower, upper)])
 
 
 @command(app, "fit fa survey.csv --components 3 --rotation varimax --out factors.npz")

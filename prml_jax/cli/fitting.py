@@ -16,14 +16,23 @@ from prml_jax.cli.model import Columns, Model
 from prml_jax.cli.outputs import require_safe
 from prml_jax.cli.rows import Rows
 from prml_jax.cli.summary import describe
+from prml_jax.cli.tables import Table
 
 
 def fit(estimator: Any, flags: Training, y: list[str] | None) -> None:
     require_safe(flags.out, flags.file, suffixes=(".npz",))
     wanted = Columns(split(flags.x), split(y), split(flags.by))
-    rows, columns = table_rows.for_fitting(
-        table_rows.read(flags.file, flags.reading), estimator, wanted
-    )
+    model = fitted(estimator, table_rows.read(flags.file, flags.reading), wanted)
+    describe(model, sys.stderr)
+    if flags.out is None:
+        say("not saved: pass --out MODEL.npz to keep the model")
+    else:
+        model.save(flags.out)
+        say(f"saved {flags.out}")
+
+
+def fitted(estimator: Any, table: Table, wanted: Columns) -> Model:
+    rows, columns = table_rows.for_fitting(table, estimator, wanted)
     complete = rows.complete(estimator)
     if not complete.any():
         raise ValueError(f"no row has all of {', '.join(columns.x + columns.y)}")
@@ -35,13 +44,7 @@ def fit(estimator: Any, flags: Training, y: list[str] | None) -> None:
         where = f"no group could be fitted; the first is {label_text(label)}: "
         raise ValueError(where + cause if columns.by else cause)
     fits.labels = pd.Index(fits.labels.tolist()).set_names(columns.by or [""])  # not categorical
-    model = Model(fits, columns, bool(columns.by))
-    describe(model, sys.stderr)
-    if flags.out is None:
-        say("not saved: pass --out MODEL.npz to keep the model")
-    else:
-        model.save(flags.out)
-        say(f"saved {flags.out}")
+    return Model(fits, columns, bool(columns.by))
 
 
 def _fit_groups(estimator: Any, rows: Rows, complete: np.ndarray) -> Fits:

@@ -47,7 +47,7 @@ def describe(model: Model, stream: TextIO | None) -> None:
 
 def _figures(model: Model) -> pd.DataFrame:
     figures = model.fits.summary()
-    objective = "log_evidence" if model.supervised else "log_likelihood"
+    objective = model.fits.estimator._family.objective
     figures = figures.rename(columns={"size": "rows", "objective": objective})
     return figures if figures["rows"].any() else figures.drop(columns="rows")
 

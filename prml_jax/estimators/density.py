@@ -1,17 +1,21 @@
-"""The methods that `PPCA`, `FactorAnalysis` and `MixturePPCA` share."""
+"""The methods that the models of tables with gaps share."""
 
+import importlib
 import re
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from prml_jax import ppca
 from prml_jax.batch.blas import one_blas_thread
+from prml_jax.data import frames
 from prml_jax.data.datasets import one_dataset
 from prml_jax.data.parameters import COUNT, generator, require
-from prml_jax.estimators.base import IterativeEstimator
+from prml_jax.estimators.base import Estimator, IterativeEstimator
 
 
 def axes_attributes(W: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
@@ -31,15 +35,11 @@ def axes_attributes(W: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-class DensityEstimator(IterativeEstimator):
-    """A density with a low-rank part, of a table in which NaN marks a gap."""
-
-    n_components_: int
-    mean_: np.ndarray
-    loadings_: np.ndarray
+class FillingEstimator(Estimator):
+    """A model of a table in which NaN marks a gap."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit by maximum likelihood. NaN marks a gap, and weights count rows."""
+        """NaN marks a gap, and weights count rows."""
         return self._fit(X, y, sample_weight)
 
     def impute(self, X: Any, return_std: bool = False) -> Any:
@@ -47,7 +47,49 @@ class DensityEstimator(IterativeEstimator):
 
         Observed cells are returned as they are, with a deviation of zero.
         """
-        return self._apply("impute", X, return_std)
+        answer = self._apply("impute", X, return_std)
+        return (
+            tuple(self._table(X, part) for part in answer) if return_std else self._table(X, answer)
+        )
+
+    def impute_interval(self, X: Any, coverage: float = 0.95) -> tuple[Any, Any]:
+        """Lower and upper bounds for each gap, which allow for the model being an estimate."""
+        lower, upper = self._apply("impute_interval", X, coverage)
+        return self._table(X, lower), self._table(X, upper)
+
+    def sample_imputations(self, X: Any, n_samples: int, random_state: Any = None) -> list:
+        """Completed tables for multiple imputation. Each has its own draw of the parameters."""
+        tables = self._apply("sample_imputations", X, n_samples, random_state)
+        return [self._table(X, frames.like(X, table)) for table in tables]
+
+    def diagnose(self, X: Any) -> pd.DataFrame:
+        """For each row: `t2` within the components, `q` outside them, `p_value`, `worst_column`."""
+        return frames.diagnosis(X, self._apply("diagnose", X), self._schema.names)
+
+    def _table(self, X: Any, values: Any) -> Any:
+        """Values for X's cells, in the container that `set_output` asks for."""
+        kind = getattr(self, "_sklearn_output_config", {}).get("transform")
+        kind = kind or get_config()["transform_output"]
+        if kind == "default":
+            return values
+        names = self._schema.names or [f"x{at}" for at in range(self._schema.n_features)]
+        if kind == "polars":
+            return importlib.import_module(kind).DataFrame(np.asarray(values), names, orient="row")
+        values = frames.like(X, np.asarray(values))
+        return values if isinstance(values, pd.DataFrame) else pd.DataFrame(values, columns=names)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class DensityEstimator(FillingEstimator, IterativeEstimator):
+    """A density with a low-rank part, fitted by maximum likelihood."""
+
+    n_components_: int
+    mean_: np.ndarray
+    loadings_: np.ndarray
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log density of each row's observed entries."""
@@ -56,11 +98,6 @@ class DensityEstimator(IterativeEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows."""
         return float(self._scores(self._query(X), y, sample_weight)[0])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
 
 class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityEstimator):
@@ -77,10 +114,6 @@ class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         if latents.shape[1] != self.n_components_:
             raise ValueError(f"X must have {self.n_components_} columns, got {latents.shape[1]}")
         return latents @ self._reported_loadings().T + self.mean_
-
-    def impute_interval(self, X: Any, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for each gap, which allow for the model being an estimate."""
-        return self._apply("impute_interval", X, coverage)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Rows drawn from the model, (12.33)."""

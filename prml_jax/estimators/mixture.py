@@ -101,7 +101,7 @@ class MixturePPCA(DensityEstimator):
         return MixtureFamily(*common, bool(self.standardize), int(self.n_init), self.random_state)
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
-        (mean, W, noise), scale, rank, weights, collapsed = outcome.model
+        (mean, W, noise), scale, rank, weights, collapsed, *_ = outcome.model
         return {
             "n_components_": int(rank),
             "weights_": weights.astype(float) / weights.sum(dtype=float),

@@ -132,7 +132,8 @@ class Density(Family):
             for some, (model, info) in self.solve(job.placement, tables, complete):
                 yield datasets[places[some]], Outcome(model, info, Shift(shift[places[some]]))
 
-    def why_unfittable(self, data: Datasets, dataset: int, tried: bool) -> str | None:
+    def survey(self, data: Datasets, dataset: int) -> tuple[str | None, np.ndarray, float]:
+        """Any cell that is infinite, which columns were seen, and how many rows hold a value."""
         rows, numbers, D = data.ragged.rows_of(dataset), data.row_numbers(dataset), data.X.shape[1]
         n_rows, seen, step = 0.0, np.zeros(D, bool), max(2**20 // D, 1)
         for at in range(0, len(rows), step):
@@ -143,9 +144,15 @@ class Density(Family):
             if not observed.all():
                 infinite = np.isinf(X) & (weights > 0)[:, None]
                 if text := first_bad_cell(X, infinite, "X", numbers[part], data.names):
-                    return text
+                    return text, seen, n_rows
             n_rows, seen = n_rows + weights @ observed.any(1), seen | observed.any(0)
             release_pages(data.X)
+        return None, seen, n_rows
+
+    def why_unfittable(self, data: Datasets, dataset: int, tried: bool) -> str | None:
+        (reason, seen, n_rows), D = self.survey(data, dataset), data.X.shape[1]
+        if reason:
+            return reason
         wanted = 1 if self.n_components in (None, "auto") else self.n_components
         if wanted > (largest := min(D, math.ceil(n_rows)) - 1):
             return rank_error(wanted, largest, f"n_samples = {n_rows:g} and n_features = {D}")
@@ -165,38 +172,33 @@ def _floats_a_row(block: Outcome) -> int:
     return sum(clusters) * (D + M**2) or M**2
 
 
-def _shifted(outcome: Outcome, X: np.ndarray) -> tuple[Any, np.ndarray]:
-    shift = outcome.shift.inputs[:, None]
-    return outcome.model, X - shift if shift.any() else X
+def over_rows(query: Query, work: Callable, shapes: tuple, numbered: bool = False) -> tuple:
+    """`work(outcome, X, run)` over tiles, whose results have these `shapes` a row.
+
+    `run(function, *more)` maps `function(model, X, *more)`. If `numbered`, `work` also gets the
+    rows' numbers.
+    """
+    if numbered:
+        table = np.column_stack([query.data.X, np.arange(len(query.data.X))])
+        query = query._replace(data=dataclasses.replace(query.data, X=table))
+
+    def on_tile(outcome: Outcome, X: np.ndarray, footprint: int) -> tuple:
+        X, *numbers = (X[..., :-1], X[..., -1].astype(np.int32)) if numbered else (X,)
+        shift = outcome.shift.inputs[:, None]
+
+        def run(function: Callable, *more: Any, **options: Any) -> tuple:
+            chunk = outcome.model, X - shift if shift.any() else X, *more
+            return query.placement.map(function, chunk, (), footprint, **options)
+
+        return work(outcome, X, run, *numbers)
+
+    return query.map(on_tile, shapes, _floats_a_row)
 
 
 def of_rows(query: Query, function: Callable, *shapes: tuple, finish: Callable = tuple) -> tuple:
     """`finish` of `function(model, X, complete=...)`, whose results have these `shapes` a row."""
 
-    def work(outcome: Outcome, X: np.ndarray, footprint: int) -> tuple:
-        chunk, complete = _shifted(outcome, X), not has_gaps(X).any()
-        return finish(query.placement.map(function, chunk, (), footprint, complete=complete))
+    def work(_: Outcome, X: np.ndarray, run: Callable) -> tuple:
+        return finish(run(function, complete=not has_gaps(X).any()))
 
-    return query.map(work, shapes, _floats_a_row)
-
-
-def of_gaps(
-    query: Query, function: Callable, finish: Callable[..., tuple], n_results: int
-) -> tuple:
-    """`finish(*function(model, X))`, where the first result is X with its gaps filled."""
-
-    def work(outcome: Outcome, X: np.ndarray, footprint: int) -> tuple:
-        filled, *rest = query.placement.map(function, _shifted(outcome, X), (), footprint)
-        shift = outcome.shift.inputs[:, None]
-        return finish(np.where(np.isnan(X), filled + shift if shift.any() else filled, X), *rest)
-
-    return query.map(work, (query.data.X.shape[1:],) * n_results, _floats_a_row)
-
-
-def impute(function: Callable, query: Query, return_std: bool) -> Any:
-    n_results, table = 1 + bool(return_std), query.data.X
-    filled, *rest = of_gaps(query, function, lambda *both: both[:n_results], n_results)
-    # A dataset without a model keeps what was observed of it, and a device may have rounded.
-    if (query.chosen < 0).any() or not isinstance(table, np.ndarray):
-        np.copyto(filled, table, where=~np.isnan(table))
-    return (filled, *rest) if return_std else filled
+    return over_rows(query, work, shapes)

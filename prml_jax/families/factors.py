@@ -1,8 +1,7 @@
 """Factor analysis, held as PPCA with unit noise on columns divided by their noise deviations."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -46,14 +45,8 @@ def fit_table(
     W = unit_noise.loadings
     # Rotating the loadings of the correlations keeps the columns' units out of it.
     mixing = rotate(W / jnp.sqrt(1 + (W**2).sum(1, keepdims=True)), rotation)
-    model = ScaledModel.of(unit_noise, scale, rank, data)
+    model = ScaledModel.of(unit_noise, scale, rank, data.divided(scale), shared=False)
     return model._replace(mixing=mixing, heywood=heywood), info
-
-
-def student(model: ScaledModel, X: Float[Array, "N D"]) -> tuple[Array, Array, Array]:
-    """`latent.student`, where each column's noise rests on its share of the residuals."""
-    filled, deviation, degrees = latent.student(model, X)
-    return filled, deviation, jnp.maximum(degrees * model.counts / model.counts.sum(), 1)
 
 
 def _as_problem(model: ScaledModel, X: Array, weights: Array) -> tuple[Params, tuple]:
@@ -84,11 +77,6 @@ class FactorFamily(Latent):
         shared, (_, length, D) = (self.tol, self.max_iter), tables.X.shape
         options = {"width": self.width(D), "rotation": self.rotation, "complete": complete}
         yield slice(None), on.map(fit_table, tables, shared, self.footprint(length, D), **options)
-
-    @property
-    def methods(self) -> Mapping[str, Callable[..., Any]]:
-        interval = functools.partial(latent.impute_interval, student)
-        return {**super().methods, "impute_interval": interval}
 
     def summary(self, results: Results, schema: Schema) -> dict[str, np.ndarray]:
         return {

@@ -1,7 +1,6 @@
 """What PPCA and factor analysis share: a fitted model, and what it says of rows."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,15 +10,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.batch.buckets import pad_axis
 from prml_jax.check import positive
-from prml_jax.data.parameters import SHARE, require
-from prml_jax.families.density import Density, impute, log_stretch, of_gaps, of_rows
-from prml_jax.families.intervals import student_interval
+from prml_jax.families import filling
+from prml_jax.families.density import Density, log_stretch, of_rows, rescaled
 from prml_jax.families.jobs import Query
 from prml_jax.families.protocol import Certificate
 from prml_jax.numerics.tracing import on_any_device
-from prml_jax.ppca import inference, objectives
-from prml_jax.ppca.data import Data, Params, prepare
-from prml_jax.ppca.fitting import noise_degrees
+from prml_jax.ppca import inference, objectives, variational
+from prml_jax.ppca.data import Data, Params, prepare, standardize
+from prml_jax.ppca.fitting import too_few_degrees
+from prml_jax.ppca.predictive import Predictive, at_maximum, from_posterior
 
 
 class ScaledModel(NamedTuple):
@@ -33,11 +32,39 @@ class ScaledModel(NamedTuple):
     # Only in factor analysis: the reported factors are `mixing` z, and some ψ may be at the floor.
     mixing: Float[Array, "M M"] | None = None
     heywood: Bool[Array, " D"] | None = None
+    # For filling gaps, a fit to complete rows keeps its columns' variances, and any other a
+    # `predictive`. A file of format 1, or a fit in tiles, has neither.
+    variances: Float[Array, " D"] | None = None
+    predictive: Predictive | None = None
 
     @classmethod
-    def of(cls, params: Params, scale: Array, rank: ArrayLike, data: Data) -> "ScaledModel":
+    def of(
+        cls, params: Params, scale: Array, rank: ArrayLike, data: Data, shared: bool = True
+    ) -> "ScaledModel":
+        """For `data` that have been divided by `scale`. `shared` says that the noise is PPCA's."""
         rank = jnp.asarray(rank, jnp.int32)
-        return cls(params, scale, rank, data.column_counts, data.residual_count(rank))
+        model = cls(params, scale, rank, data.column_counts, data.residual_count(rank))
+        return model._replace(**for_filling(params, data, shared))
+
+    def clusters(self) -> tuple[Array, Predictive]:
+        own = self.predictive or at_maximum(self.params, self.rank, self.counts, self.variances)
+        return filling.as_one_cluster(own)
+
+    def trusted(self, x: Float[Array, "N D"]) -> Float[Array, "N D"]:
+        return x
+
+
+def for_filling(params: Params, data: Data, shared: bool = True) -> dict[str, Any]:
+    """With gaps, the loadings of a column that was seldom seen must be drawn towards the prior."""
+    if data.observed is None:
+        return {"variances": data.column_squares / data.column_counts}
+    scale = jnp.full_like(params.mean, jnp.sqrt(data.variance)) if shared else standardize(data)[1]
+    data, start = data.divided(scale), rescaled(params, 1 / scale)
+    # A noise that maximum likelihood has driven to nothing would hold the loadings where they are.
+    noise = params.noise_variance / scale**2
+    noise = jnp.where(too_few_degrees(data, (params.loadings != 0).any(0).sum()), 1, noise)
+    q, _ = variational.fit(data, start._replace(noise_variance=noise), shared=shared)
+    return {"predictive": from_posterior(q, data, shared).rescaled(scale)}
 
 
 @on_any_device
@@ -49,27 +76,6 @@ def latent_means(model: ScaledModel, X: Float[Array, "N D"], *, complete: bool) 
 def log_densities(model: ScaledModel, X: Float[Array, "N D"], *, complete: bool) -> tuple[Array]:
     scaled = inference.log_density(model.params, X / model.scale, complete=complete)
     return (scaled - log_stretch(X, model.scale),)
-
-
-def imputations(model: ScaledModel, X: Float[Array, "N D"]) -> tuple[Array, Array]:
-    filled, deviation = inference.impute(model.params, X / model.scale)
-    return filled * model.scale, deviation * model.scale
-
-
-def student(model: ScaledModel, X: Float[Array, "N D"]) -> tuple[Array, Array, Array]:
-    """Location, scale and degrees of freedom of each gap, given that the model is an estimate.
-
-    Maximum likelihood understates the noise by the parameters it fitted. Each row of W, with its
-    μ, is a regression on the latents, and adds that regression's leverage.
-    """
-    filled, deviation = imputations(model, X)
-    z = inference.latent_posterior(model.params, X / model.scale).mean
-    D, M = len(model.scale), model.rank
-    degrees = jnp.maximum(noise_degrees(model.residual_count, D, M), 1)
-    column_degrees = jnp.maximum(model.counts - M - 1, 1)
-    leverage = (1 + (z**2).sum(1, keepdims=True)) / column_degrees
-    inflation = jnp.maximum(model.residual_count / degrees, 1) * (1 + leverage)
-    return filled, deviation * jnp.sqrt(inflation), degrees[None, None]
 
 
 def as_problem(
@@ -102,11 +108,6 @@ def _transform(query: Query) -> np.ndarray:
     return of_rows(query, latent_means, (width,), finish=resized)[0]
 
 
-def impute_interval(student: Callable, query: Query, coverage: float) -> tuple:
-    require("coverage", coverage, SHARE)
-    return of_gaps(query, student, functools.partial(student_interval, coverage), 2)
-
-
 @dataclasses.dataclass(frozen=True)
 class Latent(Density):
     """x = μ + Wz + noise."""
@@ -116,6 +117,5 @@ class Latent(Density):
         return {
             "transform": _transform,
             "score_samples": lambda query: of_rows(query, log_densities, ())[0],
-            "impute": functools.partial(impute, imputations),
-            "impute_interval": functools.partial(impute_interval, student),
+            **filling.METHODS,
         }

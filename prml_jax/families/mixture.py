@@ -1,12 +1,13 @@
 """A mixture of PPCA models."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.batch.placement import Placement
@@ -14,7 +15,7 @@ from prml_jax.batch.results import Results
 from prml_jax.check import simplex
 from prml_jax.data.datasets import Datasets, Schema
 from prml_jax.data.parameters import generator
-from prml_jax.families import density, latent
+from prml_jax.families import density, filling, latent
 from prml_jax.families.density import Density, Tables, log_stretch, rescaled, scaled_data, unscaled
 from prml_jax.families.jobs import Job, Query
 from prml_jax.families.protocol import Certificate
@@ -23,6 +24,7 @@ from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import mixture, objectives
 from prml_jax.ppca.data import Data, Params
 from prml_jax.ppca.mixture import Mixture, fit_mixture, trial_rows
+from prml_jax.ppca.predictive import Predictive, at_maximum
 
 
 class ScaledMixture(NamedTuple):
@@ -33,6 +35,19 @@ class ScaledMixture(NamedTuple):
     rank: Int[Array, ""]
     weights: Float[Array, " K"]
     collapsed: Bool[Array, " K"]
+    # As in `ScaledModel`, for each cluster.
+    counts: Float[Array, "K D"] | None = None
+    variances: Float[Array, "K D"] | None = None
+    predictive: Predictive | None = None
+
+    def clusters(self) -> tuple[Array, Predictive]:
+        # A file of format 1 has no counts, and its parameters are taken as known.
+        counts = jnp.full_like(self.params.mean, 1e15) if self.counts is None else self.counts
+        each = jax.vmap(at_maximum, (0, None, 0, 0))
+        return self.weights, self.predictive or each(self.params, self.rank, counts, self.variances)
+
+    def trusted(self, x: Float[Array, "N D"]) -> Float[Array, "N D"]:
+        return x
 
     @property
     def mixture(self) -> Mixture:
@@ -61,7 +76,15 @@ def fit_table(
     (shares, params), collapsed, info = fit_mixture(
         key, data, n_clusters, width, first, rank=rank, n_init=n_init, tol=tol, max_iter=max_iter
     )
-    return ScaledMixture(params, scale, rank, shares, collapsed), unscaled(info, data, scale)
+    model = ScaledMixture(params, scale, rank, shares, collapsed)
+
+    def for_filling(cluster: tuple[Params, Array]) -> dict[str, Any]:
+        own = data.reweighted(data.weights * cluster[1])
+        return {"counts": own.column_counts, **latent.for_filling(cluster[0], own)}
+
+    rows = jnp.where(weights[:, None] > 0, X, 0)
+    kept = lax.map(for_filling, (params, memberships(model, rows, complete=complete)[0].T))
+    return model._replace(**kept), unscaled(info, data, scale)
 
 
 def memberships(
@@ -70,11 +93,6 @@ def memberships(
     """Each row's probability of each cluster, and its log density."""
     shares, log_densities = mixture.posterior(model.mixture, X / model.scale, complete=complete)
     return shares, log_densities - log_stretch(X, model.scale)
-
-
-def imputations(model: ScaledMixture, X: Float[Array, "N D"]) -> tuple[Array, Array]:
-    filled, deviation = mixture.impute(model.mixture, X / model.scale)
-    return filled * model.scale, deviation * model.scale
 
 
 def _as_problem(model: ScaledMixture, X: Array, weights: Array) -> tuple[Mixture, tuple]:
@@ -131,7 +149,7 @@ class MixtureFamily(Density):
             "predict": self._predict,
             "predict_proba": lambda query: self._memberships(query)[0],
             "score_samples": lambda query: self._memberships(query)[1],
-            "impute": functools.partial(density.impute, imputations),
+            **filling.METHODS,
         }
 
     def _memberships(self, query: Query) -> tuple[np.ndarray, np.ndarray]:

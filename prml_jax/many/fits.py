@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from prml_jax.batch.placement import place
 from prml_jax.batch.results import Results
+from prml_jax.data import frames
 from prml_jax.data.datasets import many_datasets
 from prml_jax.estimators.base import Estimator
 from prml_jax.families.jobs import Query
@@ -122,6 +123,21 @@ class Fits(Mapping[Hashable, Any]):
         """Lower and upper bounds for each cell."""
         return self._apply("impute_interval", X, groups, coverage)
 
+    def sample_imputations(
+        self, X: Any, n_samples: int, groups: Any = None, *, random_state: Any = None
+    ) -> list:
+        """Completed copies of X, each with its own draw of each dataset's parameters."""
+        return self._apply("sample_imputations", X, groups, n_samples, random_state)
+
+    def diagnose(self, X: Any, groups: Any = None) -> Any:
+        """`t2`, `q`, `p_value` and `worst_column`: a frame for a long table, or one a dataset."""
+        answer, names = self._apply("diagnose", X, groups), self.estimator._schema.names
+        if groups is not None:
+            return frames.diagnosis(X, answer, names)
+        if isinstance(answer, dict):
+            return {key: frames.diagnosis(X[key], one, names) for key, one in answer.items()}
+        return [frames.diagnosis(*pair, names) for pair in zip(X, answer, strict=True)]
+
     def score_samples(self, X: Any, groups: Any = None) -> Any:
         """The log density of each row."""
         return self._apply("score_samples", X, groups)
@@ -142,7 +158,9 @@ class Fits(Mapping[Hashable, Any]):
             raise AttributeError(f"{type(self.estimator).__name__} has no {method}")
         query = self._query(X, groups)
         answer, restore = batched(query, *options), query.data.restore
-        return tuple(map(restore, answer)) if type(answer) is tuple else restore(answer)
+        return (
+            type(answer)(map(restore, answer)) if type(answer) in (tuple, list) else restore(answer)
+        )
 
     def _in_fitted_order(self, labels: pd.Index) -> pd.Index:
         """Labels whose parts come from the same named columns, in whatever order."""

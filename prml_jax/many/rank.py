@@ -20,10 +20,11 @@ from prml_jax.estimators.ppca import PPCA
 from prml_jax.estimators.warnings import warn_of
 from prml_jax.families.density import rank_error, table_footprint, table_lengths
 from prml_jax.families.jobs import Job
-from prml_jax.families.latent import imputations, log_densities
+from prml_jax.families.latent import log_densities
 from prml_jax.families.ppca import fit_table
 from prml_jax.iterate import Status, is_usable, status_names, worst
 from prml_jax.numerics.tracing import on_any_device
+from prml_jax.ppca.inference import impute
 
 FOLDS = Rule("an integer from 2", lambda value: COUNT.admits(value) and value >= 2)
 
@@ -57,7 +58,8 @@ def score_fold(
     options = {"width": width, "solver": "em", "complete": False, "standardized": standardized}
     model, info = fit_table(shown, weights, rank, None, tol, max_iter, **options)  # type: ignore[arg-type]
     (joint,), (given,) = (log_densities(model, x, complete=False) for x in (X, shown))
-    errors = jnp.where(hidden, (imputations(model, shown)[0] - X) / model.scale, 0)
+    filled, _ = impute(model.params, shown / model.scale)
+    errors = jnp.where(hidden, filled - X / model.scale, 0)
     terms = hidden.sum(1, dtype=X.dtype), joint - given, (errors**2).sum(1)
     n_cells, log_density, squared_error = jnp.stack(terms) @ weights
     return HeldOut(n_cells, log_density, squared_error, info.status)

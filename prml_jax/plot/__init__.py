@@ -7,10 +7,12 @@ if importlib.util.find_spec("matplotlib") is None:
 
 from prml_jax.plot.batches import groups
 from prml_jax.plot.components import explained_variance, latent, loadings
+from prml_jax.plot.control import control_chart
 from prml_jax.plot.curves import fit
 from prml_jax.plot.objectives import convergence, objective_slice
 
 __all__ = [
+    "control_chart",
     "convergence",
     "explained_variance",
     "fit",

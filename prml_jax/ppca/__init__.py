@@ -1,6 +1,6 @@
 """Probabilistic PCA (PRML 12.2) as pure functions, safe under jit, vmap and grad."""
 
-from prml_jax.ppca import factors, mixture
+from prml_jax.ppca import factors, mixture, predictive, variational
 from prml_jax.ppca.bayesian import choose_rank, fit_rank
 from prml_jax.ppca.data import Data, Params, Stats, init, prepare, standardize
 from prml_jax.ppca.fitting import Fit, fit
@@ -41,7 +41,9 @@ __all__ = [
     "log_likelihood",
     "m_step",
     "mixture",
+    "predictive",
     "prepare",
     "sample",
     "standardize",
+    "variational",
 ]

@@ -2,15 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prml_jax.numerics.linalg import inverse_root, inverse_roots, solve_roots
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
 from prml_jax.ppca.inference import condition
-
-Ridge = Float[Array, " M"] | None
 
 
 class Sums(NamedTuple):
@@ -51,7 +48,7 @@ def sums(stats: Stats, data: Data) -> Sums:
 
 
 @on_any_device
-def regress(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -> Params:
+def regress(total: Sums, sample_mean: Float[Array, " D"]) -> Params:
     """Each column regressed on z: its μ, its row of W and its own mean squared residual.
 
     The book has μ = x̄, where the E[zₙ] sum to zero. Here z is measured from its mean z̄, and
@@ -60,31 +57,25 @@ def regress(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -
     counts = total.counts[: total.z.shape[1]]
     xz_mean, z_mean = total.xz / counts, total.z / counts
     z_covariance = total.zz / counts - z_mean[:, None] * z_mean
-    if ridge is not None:
-        z_covariance += jnp.diag(ridge)[..., None] / counts  # (12.63)
 
     Wt = solve_roots(inverse_roots(z_covariance)[0], xz_mean)  # (12.56)
     # At this W the trace term of the noise's update cancels one of its two cross terms.
     residuals = total.squares / counts - (Wt * xz_mean).sum(0)  # (12.57) and (12.70), by column
-    if ridge is not None:
-        residuals -= ridge @ Wt**2 / counts
     return Params(sample_mean - (Wt * z_mean).sum(0), Wt.T, residuals)
 
 
-def _pooled(total: Sums, sample_mean: Float[Array, " D"], ridge: Ridge = None) -> Params:
-    mean, W, residuals = regress(total, sample_mean, ridge)
+def _pooled(total: Sums, sample_mean: Float[Array, " D"]) -> Params:
+    mean, W, residuals = regress(total, sample_mean)
     return Params(mean, W, (total.counts * residuals).sum() / total.counts.sum())  # (12.57)
 
 
-def m_step(stats: Stats, data: Data, ridge: Ridge = None) -> Params:
+def m_step(stats: Stats, data: Data) -> Params:
     """The maximiser of (12.53) in μ, W and σ²: `regress`, with the columns' residuals pooled.
 
-        W = [Σₙ (xₙ − x̄) E[zₙ]ᵀ] [Σₙ E[zₙzₙᵀ]]⁻¹                                      (12.56)
-        σ² = Σₙ {‖xₙ − x̄‖² − 2 E[zₙ]ᵀWᵀ(xₙ − x̄) + Tr(E[zₙzₙᵀ]WᵀW)} / ND               (12.57)
-
-    A `ridge` of σ²α makes it Bayesian PCA's (12.63).
+    W = [Σₙ (xₙ − x̄) E[zₙ]ᵀ] [Σₙ E[zₙzₙᵀ]]⁻¹                                      (12.56)
+    σ² = Σₙ {‖xₙ − x̄‖² − 2 E[zₙ]ᵀWᵀ(xₙ − x̄) + Tr(E[zₙzₙᵀ]WᵀW)} / ND               (12.57)
     """
-    return _pooled(sums(stats, data), data.sample_mean, ridge)
+    return _pooled(sums(stats, data), data.sample_mean)
 
 
 def expand(params: Params, stats: Stats, data: Data) -> Params:

@@ -27,6 +27,7 @@ MODELS = [
     ("PPCA", {"n_components": "auto"}),
     ("FactorAnalysis", {"rotation": "promax"}),
     ("MixturePPCA", {}),
+    ("PPCAImputer", {}),
 ]
 ANSWERS = [
     "predict",
@@ -36,6 +37,7 @@ ANSWERS = [
     "impute",
     "impute_interval",
     "score_samples",
+    "diagnose",
 ]
 
 

@@ -192,17 +192,6 @@ def gammas_left_out_of_9_68(right, old, stats, data):
     return {"beta": data.n_rows / ((data.targets - data.design @ stats.mean) ** 2).sum()}
 
 
-@slip("ppca.bayesian.precisions")
-def m_for_d_in_12_62(right, W):
-    return {"alpha": W.shape[1] / (W**2).sum(0)}
-
-
-@slip("ppca.m_step, with a prior")
-def penalty_counted_as_residual_after_12_63(right, stats, data, ridge, alpha):
-    penalty = (right.loadings**2 @ ridge).sum() / (data.observed @ data.weights).sum()
-    return {"noise_variance": right.noise_variance + penalty}
-
-
 @slip("ppca.factors.condition")
 def psi_for_its_inverse_in_12_68(right, params, data):
     _, W, psi = params

@@ -22,6 +22,7 @@ from prml_jax.check.catalogue import ENTRIES, run_catalogue
 from prml_jax.numerics import compiler
 
 MOVES, PROBLEM = "rvm.solver.moves:", "rvm.solver.problem:"
+VARIATIONAL = "ppca.variational:"
 BERNOULLI = "rvm.likelihoods.bernoulli:"
 IN_A_SWAP = "S + pivot * P**2, Q + pivot * m * P", "S + 7 * pivot * P**2, Q - pivot * m * P"
 
@@ -224,14 +225,30 @@ PPCA_WITH_GAPS = {
 
 AUTOMATIC_RANK = {
     "ppca.data.compress": [("ppca.data:compress", "data.weights / share", "data.weights")],
-    "ppca.bayesian.align": [("ppca.bayesian:align", "eigh(W.T @ W)", "eigh((W.T @ W) ** 2)")],
-    "ppca.choose_rank: a step": [
-        ("ppca.bayesian:precisions", "strength / ", "len(W) / "),
-        ("ppca.bayesian:log_prior", "strength / 2", "strength"),
-        ("ppca.bayesian:align", "n_rows + strength", "n_rows - strength"),
-        ("ppca.bayesian:_step", "params.noise_variance * ", ""),
-        ("ppca.updates:regress", "[..., None] / counts", "[..., None]"),
-        ("ppca.updates:regress", "residuals -= ", "residuals += "),
+    "ppca.variational.update_latents": [
+        (VARIATIONAL + "update_latents", " - seen[:, M]", " + seen[:, M]"),
+        (VARIATIONAL + "Posterior.second_moment", "self.covariance + ", "2 * self.covariance + "),
+    ],
+    "ppca.variational.update_loadings": [
+        (VARIATIONAL + "update_loadings", "jnp.append(ones, 0)", "jnp.append(2 * ones, 0)"),
+        (VARIATIONAL + "Posterior.prior_variances", ".mean(1)", ".sum(1)"),
+        (VARIATIONAL + "_bordered", "count[None]", "count[None] - 1"),
+    ],
+    "ppca.variational.shared_noise": [
+        (VARIATIONAL + "squared_errors", "- 2 * ", "- "),
+        (VARIATIONAL + "shared_noise", "errors.sum() / counts.sum()", "(errors / counts).mean()"),
+    ],
+    "ppca.variational.under_gamma_prior": [
+        (VARIATIONAL + "under_gamma_prior", "a + counts / 2", "a + counts"),
+    ],
+    "ppca.variational.realign": [
+        (VARIATIONAL + "realign", "q.second_moment[:M, :M]", "q.covariance[:M, :M]"),
+        (VARIATIONAL + "realign", '"ij,jkd,lk->ild"', '"ji,jkd,kl->ild"'),
+    ],
+    "ppca.variational.update: its bound": [(VARIATIONAL + "update", "_det - M", "_det + M")],
+    "ppca.predictive.conditional": [
+        ("ppca.predictive:conditional", "(model.inflation * noise)", "model.inflation"),
+        ("ppca.predictive:_given", "params.loadings / scale[:, None]", "params.loadings"),
     ],
 }
 

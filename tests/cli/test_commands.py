@@ -48,6 +48,26 @@ def test_a_process_is_fitted_applied_and_says_how_many_rows_it_discounted(cli):
     assert cli("predict model.npz spoiled.csv").table["prediction"].corr(ROWS["y"]) > 0.9
 
 
+def test_impute_needs_no_model_and_draws_repeat_the_table(cli):
+    rows = ROWS[["site", *"abcd"]][:20]
+    write(rows, "gaps.csv")
+    filled = cli("impute gaps.csv").table
+    assert not filled.isna().any(axis=None)
+    cli("fit imputer gaps.csv --out imputer.npz")
+    assert cli("impute imputer.npz gaps.csv").table.equals(filled)
+
+    draws = cli("impute gaps.csv --draws 3").table
+    assert draws["draw"].tolist() == [1] * 20 + [2] * 20 + [3] * 20
+    cells = draws[list("abcd")].to_numpy().reshape(3, 20, 4)
+    np.testing.assert_array_equal(np.ptp(cells, axis=0) > 0, rows[list("abcd")].isna())
+
+    write(rows.assign(c=rows["c"].where(rows.index != 4, 50)), "new.csv")
+    scored = cli("score imputer.npz new.csv --rows").table
+    assert (scored["p_value"].idxmin(), scored["worst_column"][4]) == (4, "c")
+    cli("plot imputer.npz new.csv --out chart.svg")
+    assert "rows under 0.01" in Path("chart.svg").read_text("utf-8")
+
+
 def test_rows_with_gaps_are_skipped_and_counted(cli):
     rows = ROWS[:60].assign(site=np.repeat(["007", "7", "NA"], 20))
     rows.loc[3, "x"] = rows.loc[5, "y"] = np.nan

@@ -10,14 +10,16 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from prml_jax import GPR, PPCA, RVR, ARDRegressor
+from prml_jax import GPR, PPCA, RVR, ARDRegressor, PPCAImputer
 from prml_jax.rvm import machines
 
 pytestmark = pytest.mark.filterwarnings("ignore::prml_jax.NoiseWarning")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("estimator", [PPCA(), RVR(), ARDRegressor(), GPR()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [PPCA(), RVR(), ARDRegressor(), GPR(), PPCAImputer()], ids=repr
+)
 def test_scikit_learns_checks_pass(estimator):
     estimator_checks.check_estimator(estimator)
     estimator_checks.check_dataframe_column_names_consistency("", estimator)

@@ -9,7 +9,18 @@ import warnings
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
-from prml_jax import GPR, PPCA, RVC, RVR, ARDRegressor, FactorAnalysis, MixturePPCA, fit_many, save
+from prml_jax import (
+    GPR,
+    PPCA,
+    RVC,
+    RVR,
+    ARDRegressor,
+    FactorAnalysis,
+    MixturePPCA,
+    PPCAImputer,
+    fit_many,
+    save,
+)
 from prml_jax.archive.file import FORMAT_VERSION
 from tests.saved import FOLDER, ROWS
 
@@ -35,6 +46,7 @@ MODELS = {
     "rvc": (RVC(gamma=1), X, Y > 0, None),
     "rvc-three-classes": (RVC(), X, LEVELS, SITES),
     "ppca": (PPCA("auto", standardize=True), TABLE, None, SITES),
+    "imputer": (PPCAImputer((-1, None)), TABLE, None, SITES),
     "factors": (FactorAnalysis(1, "promax"), TABLE, None, None),
     "mixture": (MixturePPCA(2, 1), TABLE, None, None),
 }

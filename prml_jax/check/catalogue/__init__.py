@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
-from prml_jax.check.catalogue import gaussian, gp, latent, ppca, rvc, rvm, solver
+from prml_jax.check.catalogue import gaussian, gp, latent, ppca, rvc, rvm, solver, variational
 from prml_jax.check.catalogue.claims import Equals, Maximises
 from prml_jax.check.catalogue.entry import CatalogueReport, Entry, Row
 
 ENTRIES = tuple(
-    entry for part in (gaussian, ppca, latent, rvm, solver, rvc, gp) for entry in part.ENTRIES
+    entry
+    for part in (gaussian, ppca, variational, latent, rvm, solver, rvc, gp)
+    for entry in part.ENTRIES
 )
 
 

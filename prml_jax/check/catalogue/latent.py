@@ -1,10 +1,10 @@
-"""Entries for the models built on PPCA: Bayesian PCA, factor analysis and mixtures.
+"""Entries for the models built on PPCA: factor analysis and mixtures.
 
 All the problems have gaps. The references are PPCA's, whose log joint takes a noise for each column
 as readily as one for all.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,24 +23,16 @@ from prml_jax.check.catalogue.ppca import (
     after_e_step,
     completed_rows,
     conditioned_rows,
-    log_likelihood,
     mean_log_joint,
     random_data,
     standardised,
     table_of,
 )
-from prml_jax.check.catalogue.quadratic import log_normal, normalise
 from prml_jax.check.constraints import positive, simplex
-from prml_jax.ppca import Data, Params, Stats, bayesian, factors, mixture, objectives, rotation
+from prml_jax.ppca import Data, Params, Stats, factors, mixture, objectives, rotation
 from prml_jax.ppca.mixture import Memberships, Mixture
 
 K = 2
-STRENGTH = D + 1.5  # of the prior on W, where (12.62) has D
-_m_step = jax.jit(ppca.m_step)
-
-
-class Precisions(NamedTuple):
-    alpha: Array
 
 
 class Turn(NamedTuple):
@@ -65,54 +57,6 @@ class Clusters(NamedTuple):
     mean: Array
     loadings: Array
     noise_variance: Array
-
-
-def _log_prior(W: Array, alpha: Array) -> Array:
-    """ln p(W | α), (12.60)."""
-    return log_normal(W, 0, 1 / alpha).sum()
-
-
-def _with_prior(random: np.random.Generator) -> tuple[Any, ...]:
-    """(12.63) takes σ² as given, so α is drawn such that the σ² in the ridge is the new one."""
-    _, stats, data = after_e_step(random)
-    ridge = random.uniform(1, 5, M)
-    return stats, data, ridge, ridge / _m_step(stats, data, ridge).noise_variance
-
-
-def _log_posterior(new: Params, stats: Stats, data: Data, ridge: Array, alpha: Array) -> Array:
-    return ppca.expected_log_likelihood(new, stats, data) + _log_prior(new.loadings, alpha)
-
-
-def _turn_and_scale(W: Array) -> Array:
-    return jnp.linalg.solve(W.T @ W, W.T @ bayesian.align(W, *jnp.array([N, STRENGTH])))
-
-
-def _log_posterior_of_turn(A: Array, W: Array) -> Array:
-    """ln p(WA | α) at the best α, and Σₙ E[ln N(zₙ | 0, AAᵀ)] for standardised latents."""
-    latents = -N / 2 * (jnp.linalg.slogdet(A @ A.T)[1] + (jnp.linalg.inv(A) ** 2).sum())
-    return latents + STRENGTH / D * _log_prior(W @ A, D / ((W @ A) ** 2).sum(0))
-
-
-def _bayesian_step(old: Params, _: Stats, data: Data) -> tuple[Array, ...]:
-    value, (mean, W, noise) = bayesian._step(old, data, jnp.asarray(STRENGTH))
-    return value, mean, W @ W.T, noise
-
-
-def _each_maximum_in_turn(old: Params, stats: Stats, data: Data) -> tuple[Array, ...]:
-    """The log posterior at `old`; then α, μ and W, σ², and the latents' mean and covariance."""
-    alpha, n_rows = STRENGTH / (old.loadings**2).sum(0), data.weights.sum()
-    value = log_likelihood(old, data) + STRENGTH / 2 * jnp.log(alpha / STRENGTH).sum()
-
-    def objective(flat: Array, noise: Array) -> Array:
-        new = Params(flat[:D], flat[D:].reshape(D, M), noise)
-        return ppca.expected_log_likelihood(new, stats, data) + _log_prior(new.loadings, alpha)
-
-    best = normalise(lambda flat: objective(flat, old.noise_variance), D + D * M)[0].mean
-    # At σ² = 1, each value adds half of its squared residual, less a half, to the slope.
-    noise = 1 + 2 * jax.grad(objective, 1)(best, 1.0) / data.column_counts.sum()
-    W, m = best[D:].reshape(D, M), stats.mean @ data.weights / n_rows
-    scatter = stats.second_moment @ data.weights - n_rows * jnp.outer(m, m)
-    return value, best[:D] + W @ m, W @ scatter @ W.T / (n_rows + STRENGTH), noise
 
 
 def _factor_problem(random: np.random.Generator) -> tuple[Params, Data]:
@@ -216,34 +160,6 @@ def _simplicity(turn: Turn, x: Array, y: Array) -> Array:
 
 
 ENTRIES = (
-    Entry(
-        "ppca.bayesian.precisions",
-        "(12.62)",
-        lambda W: Precisions(bayesian.precisions(W, jnp.asarray(D))),
-        lambda random: (random.normal(size=(D, M)),),
-        Maximises("(12.60)", lambda new, W: _log_prior(W, new.alpha), positive),
-    ),
-    Entry(
-        "ppca.m_step, with a prior",
-        "(12.63)",
-        lambda stats, data, ridge, alpha: ppca.m_step(stats, data, ridge),
-        _with_prior,
-        Maximises("(12.53) + (12.60)", _log_posterior, POSITIVE_NOISE),
-    ),
-    Entry(
-        "ppca.bayesian.align",
-        "(12.60), expanded",
-        _turn_and_scale,
-        lambda random: (random.normal(size=(D, M)),),
-        Maximises("(12.31) + (12.60)", _log_posterior_of_turn),
-    ),
-    Entry(
-        "ppca.choose_rank: a step",
-        "(12.60)-(12.63)",
-        _bayesian_step,
-        after_e_step,
-        Equals("each maximum in turn", _each_maximum_in_turn),
-    ),
     Entry(
         "ppca.factors.condition",
         "(12.65)-(12.68)",
