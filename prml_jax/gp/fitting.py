@@ -25,8 +25,9 @@ NO_KERNEL_PRIOR = 0.15
 # clean datasets reach. It is kept if it raises the evidence by so many, and so many more a row:
 # about what outliers gain it once they add a quarter to the error. Mere heavy tails gain less.
 WORTH_TRYING, STUDENT_ODDS, STUDENT_ODDS_A_ROW = 1.0, 3.0, 0.07
-# EM on the rows' precisions ends when none changes by more than this factor.
-PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 12
+# EM on the rows' precisions ends when none changes by more than this factor. Among 30 rows,
+# an outlier takes about a round for each factor of ten, and files mark gaps with values up to 1e37.
+PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 60
 
 
 class Options(NamedTuple):

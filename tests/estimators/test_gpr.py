@@ -64,6 +64,14 @@ def test_gross_outliers_are_named_and_cost_little(rng, Model, n_bad, size):
 
 
 @both
+@pytest.mark.parametrize("fill", [1e20, 9.97e36])
+def test_a_fill_value_is_an_outlier_like_any_other(rng, Model, fill):
+    x, y = sincs(rng)
+    y[:, 0] = fill
+    assert error(fit_many(Model(), x, y)) < 0.05
+
+
+@both
 def test_students_noise_can_be_asked_for(sinc, Model):
     assert Model().fit(*sinc).likelihood_ == "gaussian"
     assert Model(likelihood="student").fit(*sinc).likelihood_ == "student"
