@@ -101,7 +101,7 @@ class Sparse(Supervised):
             choose, (chunk,), (design.twin,), size, kernel=design.kernel.name, labels=labels
         )
         if not design.chooses_width:
-            choice = Choice(None, choice.trend, 0 * choice.n_vectors)
+            choice = choice._replace(gamma=None, n_vectors=0 * choice.n_vectors)
         if labels:
             return chunk, None, choice
         return chunk._replace(weights=chunk.weights * twins.precisions), twins, choice

@@ -145,7 +145,9 @@ def _round(
     left_out = squares / jnp.maximum(1 - leverage, epsilon(noise) ** 0.5)
 
     typical = jnp.exp(jnp.log(noise).mean())
-    floored = at_floor(typical, noise_floor(jnp.ones_like(typical)))
+    floor = noise_floor(jnp.ones_like(typical))
+    # If most rows are fitted exactly, the t's scale falls without end, and `rows.unit` with it.
+    exact = heavy & (2 * counts @ at_floor(squares.mean(1), floor) > counts.sum())
     fitted = _Round(
         posterior,
         precisions,
@@ -154,7 +156,7 @@ def _round(
         roughness(inputs[:, 0], mean.mean(1)) if engine is kalman else jnp.zeros_like(typical),
         evidence,
         n_weighed,
-        floored,
+        at_floor(typical, floor) | exact,
     )
     return fitted, (squares + variance).mean(1), left_out.mean(1) + epsilon(noise)
 
@@ -182,6 +184,7 @@ def _with_best_noise(
             chosen, student.advantage(squares, scale, counts) > WORTH_TRYING, options.student == 1
         )
         new = student.e_step(squares, jnp.where(jnp.isnan(options.noise_variance), scale, 1))
+        new = jnp.maximum(new, jnp.finfo(new.dtype).tiny ** 0.5)  # so that products stay in range
         change = (jnp.abs(jnp.log(new / precisions)) * (counts > 0)).max()
         settled = ~heavy | (change < math.log(PRECISION_TOLERANCE))
         return (

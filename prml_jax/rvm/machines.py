@@ -25,6 +25,7 @@ class Choice(NamedTuple):
     gamma: Float[Array, " D"] | None
     trend: Bool[Array, ""]  # whether the linear bases may enter
     n_vectors: Float[Array, ""]  # a low guess at how many will be kept
+    floored: Bool[Array, ""]  # whether the noise that the intervals use is at its floor
 
 
 def fit_columns(
@@ -105,6 +106,12 @@ def fit_kernel(
         )
         info = info._replace(
             status=first_status((short, Status.RANK_TOO_LOW), otherwise=info.status)
+        )
+
+    if choice is not None and likelihood.is_gaussian:
+        floored = choice.floored & (info.status == Status.CONVERGED)
+        info = info._replace(
+            status=first_status((floored, Status.NOISE_AT_FLOOR), otherwise=info.status)
         )
 
     is_line = model.basis >= n_candidates

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax import gp
+from prml_jax.iterate import Status
 from prml_jax.rvm.inference import predictive, well_determined
 from prml_jax.rvm.machines import Choice
 from prml_jax.rvm.model import SparseModel, predict
@@ -58,7 +59,7 @@ def choose(
     dataset: gp.Dataset, options: gp.Options, *, kernel: str, labels: bool
 ) -> tuple[gp.Process, Choice]:
     """The twin, and the width and trend that it gives an RVM. It fits `labels` as numbers."""
-    twin, _ = gp.fit(dataset, options)
+    twin, info = gp.fit(dataset, options)
     gamma = _on_one_input(twin) if dataset.inputs.shape[1] == 1 else SEVERAL_INPUTS * twin.gamma
     gamma *= LABELS if labels else 1
     # With γ = 0 every kernel is the constant, so none enters.
@@ -66,7 +67,8 @@ def choose(
     widths = jnp.sqrt(12 * gamma[0]) * twin.scale[0]  # across the range of an even spread
     n_vectors = jnp.minimum(VECTORS_A_WIDTH * widths, twin.n_parameters / 4) * (len(gamma) == 1)
     gamma = jnp.sqrt(gamma / len(gamma)) if kernel == "laplacian" else gamma
-    return twin, Choice(gamma, twin.trend_probability > 0.5, n_vectors)
+    floored = info.status == Status.NOISE_AT_FLOOR
+    return twin, Choice(gamma, twin.trend_probability > 0.5, n_vectors, floored)
 
 
 def _own_variance(model: SparseModel, variance: Array) -> tuple[Array, Array]:

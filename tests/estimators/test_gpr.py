@@ -136,6 +136,14 @@ def test_constant_targets_are_predicted_and_flagged(sinc):
     chex.assert_trees_all_close(np.array(model.predict_interval(GRID)), np.full((2, 200), 7.5))
 
 
+@both
+def test_a_scale_that_collapses_onto_tied_targets_is_flagged(sinc, Model):
+    mostly_zero = np.arange(100) % 20 == 7
+    with pytest.warns(NoiseWarning, match="floor"):
+        model = Model().fit(sinc[0], mostly_zero * 1.0)
+    assert model.outliers_.tolist() == np.flatnonzero(mostly_zero).tolist()
+
+
 def test_a_dataset_that_cannot_be_fitted_is_named_and_spoils_no_other(rng):
     x, y = sincs(rng)
     y[3, 7] = np.nan
