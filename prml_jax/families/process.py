@@ -96,9 +96,11 @@ def draw(
     _, across = map_with_rows(query, covariance, with_anchors, ((), (ANCHORS,)), noise_variance)
     draws = np.empty((len(X), T, n_samples))
     for target, own in enumerate(across.reshape(len(X), T, ANCHORS).swapaxes(0, 1)):
-        values, vectors = np.linalg.eigh(own[chosen])
+        # In each anchor's own units, so that a distant one does not drown the others.
+        units = scale[chosen, target]
+        values, vectors = np.linalg.eigh(own[chosen] / units / units.T)
         kept = values > np.finfo(query.placement.dtype).eps ** 0.5 * values[-1]
-        factor = own @ (vectors[:, kept] / np.sqrt(values[kept]))
+        factor = own @ (vectors[:, kept] / units / np.sqrt(values[kept]))
         draws[:, target] = factor @ random.standard_normal((kept.sum(), n_samples))
         if noise:
             rest = np.maximum(scale[:, target] ** 2 - (factor**2).sum(1, keepdims=True), 0)

@@ -102,6 +102,14 @@ def test_the_deviation_and_the_draws_agree_with_the_intervals(sinc):
     )
 
 
+def test_a_distant_point_leaves_the_other_draws_their_spread(sinc):
+    model = GPR(trend=True).fit(*sinc)
+    alone, beside = (
+        model.sample_y(X, 2000, 0, noise=False)[:200].std(1) for X in (GRID, [*GRID, [1e7]])
+    )
+    chex.assert_trees_all_close(beside, alone, rtol=0.15)
+
+
 def test_fixed_noise_is_kept_and_gives_normal_intervals(sinc):
     model = GPR(noise_variance=0.02).fit(*sinc)
     assert model.noise_variance_ == pytest.approx(0.02)
