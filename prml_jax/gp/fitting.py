@@ -25,8 +25,9 @@ NO_KERNEL_PRIOR = 0.15
 # clean datasets reach. It is kept if it raises the evidence by so many, and so many more a row:
 # about what outliers gain it once they add a quarter to the error. Mere heavy tails gain less.
 WORTH_TRYING, STUDENT_ODDS, STUDENT_ODDS_A_ROW = 1.0, 3.0, 0.07
-# EM on the rows' precisions ends when none changes by more than this factor.
-PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 12
+# EM on the rows' precisions ends when none changes by more than this factor. Among 30 rows,
+# an outlier takes about a round for each factor of ten, and files mark gaps with values up to 1e37.
+PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 60
 
 
 class Options(NamedTuple):
@@ -144,7 +145,9 @@ def _round(
     left_out = squares / jnp.maximum(1 - leverage, epsilon(noise) ** 0.5)
 
     typical = jnp.exp(jnp.log(noise).mean())
-    floored = at_floor(typical, noise_floor(jnp.ones_like(typical)))
+    floor = noise_floor(jnp.ones_like(typical))
+    # If most rows are fitted exactly, the t's scale falls without end, and `rows.unit` with it.
+    exact = heavy & (2 * counts @ at_floor(squares.mean(1), floor) > counts.sum())
     fitted = _Round(
         posterior,
         precisions,
@@ -153,7 +156,7 @@ def _round(
         roughness(inputs[:, 0], mean.mean(1)) if engine is kalman else jnp.zeros_like(typical),
         evidence,
         n_weighed,
-        floored,
+        at_floor(typical, floor) | exact,
     )
     return fitted, (squares + variance).mean(1), left_out.mean(1) + epsilon(noise)
 
@@ -181,6 +184,7 @@ def _with_best_noise(
             chosen, student.advantage(squares, scale, counts) > WORTH_TRYING, options.student == 1
         )
         new = student.e_step(squares, jnp.where(jnp.isnan(options.noise_variance), scale, 1))
+        new = jnp.maximum(new, jnp.finfo(new.dtype).tiny ** 0.5)  # so that products stay in range
         change = (jnp.abs(jnp.log(new / precisions)) * (counts > 0)).max()
         settled = ~heavy | (change < math.log(PRECISION_TOLERANCE))
         return (

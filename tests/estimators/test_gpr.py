@@ -64,6 +64,14 @@ def test_gross_outliers_are_named_and_cost_little(rng, Model, n_bad, size):
 
 
 @both
+@pytest.mark.parametrize("fill", [1e20, 9.97e36])
+def test_a_fill_value_is_an_outlier_like_any_other(rng, Model, fill):
+    x, y = sincs(rng)
+    y[:, 0] = fill
+    assert error(fit_many(Model(), x, y)) < 0.05
+
+
+@both
 def test_students_noise_can_be_asked_for(sinc, Model):
     assert Model().fit(*sinc).likelihood_ == "gaussian"
     assert Model(likelihood="student").fit(*sinc).likelihood_ == "student"
@@ -92,6 +100,14 @@ def test_the_deviation_and_the_draws_agree_with_the_intervals(sinc):
     chex.assert_trees_all_close(
         draws.var(1) - curves.var(1), np.full(3, model.noise_variance_), rtol=0.15
     )
+
+
+def test_a_distant_point_leaves_the_other_draws_their_spread(sinc):
+    model = GPR(trend=True).fit(*sinc)
+    alone, beside = (
+        model.sample_y(X, 2000, 0, noise=False)[:200].std(1) for X in (GRID, [*GRID, [1e7]])
+    )
+    chex.assert_trees_all_close(beside, alone, rtol=0.15)
 
 
 def test_fixed_noise_is_kept_and_gives_normal_intervals(sinc):
@@ -126,6 +142,14 @@ def test_constant_targets_are_predicted_and_flagged(sinc):
     with pytest.warns(NoiseWarning, match="floor"):
         model = GPR().fit(sinc[0], np.full(100, 7.5))
     chex.assert_trees_all_close(np.array(model.predict_interval(GRID)), np.full((2, 200), 7.5))
+
+
+@both
+def test_a_scale_that_collapses_onto_tied_targets_is_flagged(sinc, Model):
+    mostly_zero = np.arange(100) % 20 == 7
+    with pytest.warns(NoiseWarning, match="floor"):
+        model = Model().fit(sinc[0], mostly_zero * 1.0)
+    assert model.outliers_.tolist() == np.flatnonzero(mostly_zero).tolist()
 
 
 def test_a_dataset_that_cannot_be_fitted_is_named_and_spoils_no_other(rng):
