@@ -27,9 +27,9 @@ from prml_jax.ppca.predictive import Predictive, from_posterior
 # A cell is gross if it lies this many of the bulk's deviations from the bulk's mean. The bulk is
 # what is left after cutting at `BULK` deviations `CUTS` times.
 GROSS, BULK, CUTS = 20.0, 3.5, 2
-# The start's noise in a complete table, as a share of each column's variance. On
-# `bench.imputation`'s tables, 0.05 and 0.01 both give 1% more error.
-FIRST_NOISE = 0.25
+# The start's noise in a complete table, as a share of each column's variance. At 0.05 the error
+# in `bench.imputation` is 1% higher; 0.25 biases a regression on the draws by its standard error.
+FIRST_NOISE = 0.1
 # Widths to try in turn, for as long as the weakest component's Σ w²/ψ is over `STRONG`. Widening
 # then lowers the error by up to a tenth; below it, by under 2% for several times the work.
 WIDTHS, STRONG = (ELEMENTWISE_LIMIT - 1, 22, 44), 5.0

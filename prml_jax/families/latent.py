@@ -20,6 +20,9 @@ from prml_jax.ppca.data import Data, Params, prepare, standardize
 from prml_jax.ppca.fitting import too_few_degrees
 from prml_jax.ppca.predictive import Predictive, at_maximum, from_posterior
 
+# The variational fit's tolerance. At this, a well-determined maximum needs only one round.
+FROM_MAXIMUM = 3e-4
+
 
 class ScaledModel(NamedTuple):
     """PPCA of x/scale. Only the first `rank` columns of the loadings are in use."""
@@ -63,7 +66,9 @@ def for_filling(params: Params, data: Data, shared: bool = True) -> dict[str, An
     # A noise that maximum likelihood has driven to nothing would hold the loadings where they are.
     noise = params.noise_variance / scale**2
     noise = jnp.where(too_few_degrees(data, (params.loadings != 0).any(0).sum()), 1, noise)
-    q, _ = variational.fit(data, start._replace(noise_variance=noise), shared=shared)
+    q, _ = variational.fit(
+        data, start._replace(noise_variance=noise), shared=shared, tol=FROM_MAXIMUM
+    )
     return {"predictive": from_posterior(q, data, shared).rescaled(scale)}
 
 

@@ -17,10 +17,9 @@ from prml_jax.families.jobs import Job, Outcome, Query
 from prml_jax.families.protocol import Certificate, Family
 from prml_jax.families.supervised import Supervised, load, map_targets
 from prml_jax.gp import dense, fitting, kalman
+from prml_jax.gp.student import DISCOUNTED
 from prml_jax.rvm.twin import Training
 
-# A row counts as discounted under this precision, which is 3.3 of the noise's scales from the fit.
-DISCOUNTED = 1 / 3
 # Joint draws are exact at up to this many points. Others follow those, with their own variance.
 ANCHORS = 256
 # Padded lengths beyond which a fit has other components, or inducing points.

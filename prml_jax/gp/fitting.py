@@ -25,6 +25,9 @@ NO_KERNEL_PRIOR = 0.15
 # clean datasets reach. It is kept if it raises the evidence by so many, and so many more a row:
 # about what outliers gain it once they add a quarter to the error. Mere heavy tails gain less.
 WORTH_TRYING, STUDENT_ODDS, STUDENT_ODDS_A_ROW = 1.0, 3.0, 0.07
+# Nor is it kept if it discounts more rows than it can withstand or, where it fits the rest exactly,
+# more than a 95% interval may miss. Such rows are the data's own spread, as on days with rain.
+MOST_BESIDE_EXACT = 0.05
 # EM on the rows' precisions ends when none changes by more than this factor. Among 30 rows,
 # an outlier takes about a round for each factor of ten, and files mark gaps with values up to 1e37.
 PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 60
@@ -203,7 +206,9 @@ def _with_best_noise(
         max_iter=MOST_ROUNDS,
     )
     gain = last.log_evidence - gaussian.log_evidence
-    heavy &= ~chosen | (gain > STUDENT_ODDS + STUDENT_ODDS_A_ROW * last.n_weighed)
+    share = counts @ (last.precisions < student.DISCOUNTED) / counts.sum()
+    outlying = share <= jnp.where(last.floored, MOST_BESIDE_EXACT, 1 / (student.DEGREES + 1))
+    heavy &= ~chosen | (outlying & (gain > STUDENT_ODDS + STUDENT_ODDS_A_ROW * last.n_weighed))
     return optax.tree.where(heavy, last, gaussian), heavy, info
 
 

@@ -9,6 +9,8 @@ from prml_jax.numerics import loops
 
 # The fit withstands up to 1/(ν + 1) of gross outliers, and loses a ninth of its efficiency.
 DEGREES = 4.0
+# A row counts as discounted under this precision, which is 3.3 of the noise's scales from the fit.
+DISCOUNTED = 1 / 3
 MOST_STEPS, TOLERANCE = 100, 0.02
 
 

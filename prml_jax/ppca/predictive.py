@@ -19,6 +19,9 @@ from prml_jax.ppca.variational import Posterior
 
 # The model's own noise counts as this many rows towards a column's error.
 PRIOR_ROWS = 3.0
+# In draws, a row teaches a column's regression if it holds this many more cells, and at least this
+# share of the rows do. The first is set by the coverage of Rubin's rules in `bench.imputation`.
+PREDICTORS, LEAST_INFORMATIVE = 3, 0.1
 
 
 class Predictive(NamedTuple):
@@ -29,6 +32,7 @@ class Predictive(NamedTuple):
     uncertainty: Float[Array, "D terms"]  # the variance of each loading, and last of μ
     inflation: Float[Array, " D"]
     degrees: Float[Array, " D"]
+    seen: Float[Array, ""]  # the share of the fitted cells that were observed
 
     def rescaled(self, ratio: Float[Array, " D"]) -> "Predictive":
         """For columns multiplied by `ratio`."""
@@ -81,7 +85,14 @@ def _calibrated(
     degrees = jnp.maximum(degrees, 0) + PRIOR_ROWS
     ratio = (surprise + PRIOR_ROWS * expected) / degrees + noise_floor(jnp.ones_like(surprise))
     inflation = jnp.maximum(ratio, 1)
-    return Predictive(params, ratio * noise, ratio[:, None] * uncertainty, inflation, degrees)
+    return Predictive(
+        params,
+        ratio * noise,
+        ratio[:, None] * uncertainty,
+        inflation,
+        degrees,
+        jnp.ones_like(ratio[0]),
+    )
 
 
 @on_any_device
@@ -100,7 +111,8 @@ def from_posterior(q: Posterior, data: Data, shared: bool = False) -> Predictive
     )
     # Unless the noise is `shared`, columns were standardised, by a deviation that is an estimate.
     most = jnp.inf if shared else jnp.maximum(counts - 1, 1)
-    return model._replace(degrees=jnp.minimum(model.degrees, most))
+    seen = counts.mean() / positive_or(data.weights.sum(), 1)
+    return model._replace(degrees=jnp.minimum(model.degrees, most), seen=seen)
 
 
 @on_any_device
@@ -155,8 +167,10 @@ def draw(model: Predictive, X: Float[Array, "N D"], normals: Normals) -> Float[A
     z, error = rows.latents.mean.T, normals.latents - revealed.T
     unknown = jnp.sqrt(model.inflation) * (error @ W.T) + jnp.sqrt(model.error) * normals.cells
     # The variational posterior takes the latents as seen, and so is too sure of the loadings. A
-    # regression on the observed cells is as uncertain as the whole error of its prediction.
-    whole = 1 + model.inflation * noise * _usual_leverage(model) / model.error
+    # regression on the observed cells is as uncertain as the whole error of its prediction, and
+    # learns only from the rows that hold those cells too.
+    informative = jnp.maximum(model.seen**PREDICTORS, LEAST_INFORMATIVE)
+    whole = 1 + model.inflation * noise * _usual_leverage(model) / (model.error * informative)
     moved = jnp.sqrt(whole[:, None] * model.uncertainty) * normals.loadings
     return (
         mean + z @ W.T + normals.spread * (unknown + (z + error) @ moved[:, :-1].T + moved[:, -1])

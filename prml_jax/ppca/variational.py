@@ -25,8 +25,8 @@ from prml_jax.ppca.updates import sums
 
 # The shapes that the prior on τ may have. The largest all but ties the columns' noises together.
 SHAPES = (0.5, 1.0, 2.0, 5.0, 15.0, 100.0)
-# On `bench.imputation`'s tables, a third of this tolerance takes 1.6 times the rounds for no gain.
-TOLERANCE, MOST_STEPS = 3e-4, 500
+# At three times this, fills are as good, but draws cover 2 points less in `bench.imputation`.
+TOLERANCE, MOST_STEPS = 1e-4, 500
 
 
 class Posterior(NamedTuple):

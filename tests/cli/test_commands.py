@@ -41,7 +41,7 @@ def test_fit_then_predict_keeps_the_table_and_gives_the_librarys_numbers(cli):
 
 
 def test_a_process_is_fitted_applied_and_says_how_many_rows_it_discounted(cli):
-    write(ROWS[:100].assign(y=ROWS["y"] + 50 * (ROWS.index == 7)), "spoiled.csv")
+    write(ROWS.assign(y=ROWS["y"] + 50 * (ROWS.index == 7))[:20], "spoiled.csv")
     cli("fit gpr spoiled.csv --x x --y y --out model.npz")
     assert load("model.npz").outliers_.tolist() == [7]
     assert cli("info model.npz --groups").table["outliers"].tolist() == [1]

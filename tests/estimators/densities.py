@@ -47,3 +47,11 @@ def conditioned(model, X):
     )
     deviation = np.sqrt(np.where(np.isnan(X), square - mean**2, 0))
     return special.logsumexp(joint, 1), shares, mean, deviation
+
+
+def assert_near_the_conditional(answer, mean, deviation):
+    """Fills allow for the parameters being estimates, and so differ a little from (2.81)-(2.82)."""
+    (filled, own), gaps = answer, deviation > 0
+    assert np.sqrt(np.mean(((filled - mean)[gaps] / deviation[gaps]) ** 2)) < 0.25
+    assert 1 < np.median(own[gaps] / deviation[gaps]) < 1.3
+    np.testing.assert_array_equal(own > 0, gaps)

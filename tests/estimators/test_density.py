@@ -17,7 +17,16 @@ from prml_jax import (
     load,
     save,
 )
-from tests.estimators.densities import D, N, close, clustered, conditioned, low_rank, with_gaps
+from tests.estimators.densities import (
+    D,
+    N,
+    assert_near_the_conditional,
+    close,
+    clustered,
+    conditioned,
+    low_rank,
+    with_gaps,
+)
 
 pytestmark = pytest.mark.usefixtures("hasty_programs")
 quietly = pytest.mark.filterwarnings("ignore::prml_jax.NoiseWarning", "ignore:.*reached max_iter")
@@ -42,7 +51,7 @@ def X(model, rng):
 def test_answers_are_those_of_the_dense_gaussians(model, X):
     densities, _, mean, deviation = conditioned(model.fit(X), X)
     close(model.score_samples(X), densities)
-    close(np.array(model.impute(X, return_std=True)), np.array([mean, deviation]))
+    assert_near_the_conditional(model.impute(X, return_std=True), mean, deviation)
     assert model.log_likelihood_ == pytest.approx(densities.sum())
 
 

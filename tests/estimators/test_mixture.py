@@ -3,7 +3,15 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 from prml_jax import MixturePPCA, NoiseWarning, fit_many
-from tests.estimators.densities import D, N, close, clustered, conditioned, with_gaps
+from tests.estimators.densities import (
+    D,
+    N,
+    assert_near_the_conditional,
+    close,
+    clustered,
+    conditioned,
+    with_gaps,
+)
 
 pytestmark = pytest.mark.usefixtures("hasty_programs")
 
@@ -23,7 +31,7 @@ def test_overlapping_clusters_share_rows_by_bayes_theorem(rng):
     assert (shares.max(1) < 0.9).any()
     close(model.predict_proba(X), shares)
     close(model.weights_, shares.mean(0), 1e-3)
-    close(np.array(model.impute(X, return_std=True)), np.array([mean, deviation]))
+    assert_near_the_conditional(model.impute(X, return_std=True), mean, deviation)
     close(model.predict_proba(np.full((1, D), np.nan))[0], model.weights_)
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import FitFailedWarning
 
-from prml_jax import PPCA, cross_validate_rank, fit_many
+from prml_jax import PPCA, cross_validate_rank, fit_many, ppca
 from prml_jax.data.parameters import generator
 from prml_jax.many.rank import cell_folds
 from tests.estimators.densities import D, N, close, low_rank, with_gaps
@@ -44,7 +44,8 @@ def test_held_out_scores_are_those_of_separate_fits(rng):
         shown = np.where(folds == fold, np.nan, X)
         model = PPCA(2).fit(shown)
         density += model.score_samples(X).sum() - model.score_samples(shown).sum()
-        squares += np.nansum((model.impute(shown) - X) ** 2)
+        params = ppca.Params(model.mean_, model.loadings_, model.noise_variance_)
+        squares += np.nansum((np.asarray(ppca.impute(params, shown)[0]) - X) ** 2)
     expected = np.array([density, squares]) / np.isfinite(X).sum()
     close(np.array([table.log_density[2], table.rmse[2] ** 2]), expected, 1e-4)
 

@@ -125,7 +125,7 @@ def _gaps(params: Params, data: Data) -> tuple[Array, Array]:
     """With certain parameters, whose errors are the model's."""
     noise, X = params.noise_variance * jnp.ones(D), table_of(data)
     own = params._replace(noise_variance=noise), noise, jnp.zeros((D, M + 1)), jnp.ones(D), noise
-    mean, variance, _ = predictive.conditional(predictive.Predictive(*own), X)
+    mean, variance, _ = predictive.conditional(predictive.Predictive(*own, jnp.ones(())), X)
     return jnp.where(jnp.isnan(X), mean, X), jnp.isnan(X) * variance
 
 
