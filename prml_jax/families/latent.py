@@ -36,7 +36,7 @@ class ScaledModel(NamedTuple):
     mixing: Float[Array, "M M"] | None = None
     heywood: Bool[Array, " D"] | None = None
     # For filling gaps, a fit to complete rows keeps its columns' variances, and any other a
-    # `predictive`. A file of format 1, or a fit in tiles, has neither.
+    # `predictive`. A file of format 1 has neither.
     variances: Float[Array, " D"] | None = None
     predictive: Predictive | None = None
 

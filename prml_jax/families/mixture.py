@@ -80,11 +80,23 @@ def fit_table(
 
     def for_filling(cluster: tuple[Params, Array]) -> dict[str, Any]:
         own = data.reweighted(data.weights * cluster[1])
-        return {"counts": own.column_counts, **latent.for_filling(cluster[0], own)}
+        kept = latent.for_filling(cluster[0], own)
+        if not complete:
+            kept["predictive"] = _towards_all(kept["predictive"], data)
+        return {"counts": own.column_counts, **kept}
 
     rows = jnp.where(weights[:, None] > 0, X, 0)
     kept = lax.map(for_filling, (params, memberships(model, rows, complete=complete)[0].T))
     return model._replace(**kept), unscaled(info, data, scale)
+
+
+def _towards_all(cluster: Predictive, data: Data) -> Predictive:
+    """Draw a cluster's uncertain means towards x̄, under a prior learned from its other columns."""
+    offset, doubt = cluster.params.mean - data.sample_mean, cluster.uncertainty[:, -1]
+    variances = data.column_squares / data.column_counts + cluster.error
+    prior = variances * (offset**2 / variances).mean()
+    mean = data.sample_mean + offset * prior / (prior + doubt)
+    return cluster._replace(params=cluster.params._replace(mean=mean))
 
 
 def memberships(

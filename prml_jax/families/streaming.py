@@ -99,6 +99,7 @@ def fit_in_tiles(family: Any, job: Job, dataset: int) -> Outcome:
     with in_float64().entered():
         scale = np.asarray(divisors(variances)) if family.standardize else np.ones(D)
     fitted = _em_from(tiled, select(model, 0), mean, scale, counts, variances, complete, family)
+    model = model._replace(variances=None)  # those are of the sample alone
     model, info = jax.tree.map(lambda a, b: np.array(a, b.dtype)[None], fitted, (model, info))
     return Outcome(model, info, shift)
 
@@ -140,6 +141,12 @@ def _em_from(
         floored = at_floor(params.noise_variance, noise_floor(variance))
         status = judge_noise(info.status, floored, undetermined)
         model = ScaledModel(params._replace(loadings=W), scale, rank, counts, residual_counts[0])  # type: ignore[arg-type]
+        if start.predictive is not None:
+            # The sample is enough to measure each column's error.
+            errors, share = start.predictive.rescaled(ratio), start.counts / counts
+            own = model.params._replace(noise_variance=params.noise_variance + 0 * params.mean)
+            uncertainty = errors.uncertainty * share[:, None]
+            model = model._replace(predictive=errors._replace(params=own, uncertainty=uncertainty))
         return model, info._replace(
             status=status, objective=info.objective - counts @ np.log(scale)
         )

@@ -1,5 +1,6 @@
 """On several inputs: C of (6.62) by Cholesky, and a width for each input (PRML 6.4.3-6.4.4)."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -175,7 +176,7 @@ def grid(
 
     def logs_at(z: Array, B: Array) -> Array:
         logs = centre + B @ z
-        return logs.at[-1].min(np.log(largest_ratio(inputs)))
+        return logs.at[-1].min(math.log(largest_ratio(inputs)))
 
     def find_mode(nu: Array, B: Array, z: Array) -> _Mode:
         def attempt(carry: tuple[_Mode, Array]) -> tuple[_Mode, Array]:
@@ -184,7 +185,7 @@ def grid(
             value, slope, information = derivatives(nu, logs_at(z, B), inputs, targets, weights)
             # A ratio at its bound stays there, unless the slope points back.
             free = B.at[-1].multiply(
-                ((centre + B @ z)[-1] < np.log(largest_ratio(inputs))) | (slope[-1] < 0)
+                ((centre + B @ z)[-1] < math.log(largest_ratio(inputs))) | (slope[-1] < 0)
             )
             value, slope = value - z @ z / 2, slope @ free - z * free.any(0)
             root, log_det = inverse_root(identity + free.T @ information @ free)
@@ -235,6 +236,6 @@ def grid(
     )
     # Occam's factor for each mode, which its points share.
     occam = modes.log_evidence - modes.value - (modes.z**2).sum(1) / 2
-    return Components(nu, gamma, ratio, jnp.zeros_like(ratio)), jnp.repeat(occam, n_each) - np.log(
-        len(ORDERS) * n_each
-    )
+    return Components(nu, gamma, ratio, jnp.zeros_like(ratio)), jnp.repeat(
+        occam, n_each
+    ) - math.log(len(ORDERS) * n_each)

@@ -49,7 +49,7 @@ def in_order(
     inputs, targets, weights = dataset
     used, D = weights > 0, inputs.shape[1]
     inputs = (inputs - origin) / scale
-    places = inputs @ jnp.asarray(np.sqrt(np.arange(D) + np.pi), inputs.dtype)
+    places = (inputs * jnp.asarray(np.sqrt(np.arange(D) + np.pi), inputs.dtype)).sum(1)
     numbers = jnp.arange(len(used), dtype=jnp.int32)
     order = lax.sort((jnp.where(used, places, jnp.inf), targets, numbers), num_keys=2)[2]
     filled = order[jnp.minimum(numbers, used.sum() - 1)]

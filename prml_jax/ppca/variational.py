@@ -7,6 +7,7 @@ number, or each column's own under a gamma prior that is learned.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -183,7 +184,7 @@ def update(q: Posterior, data: Data, shared: bool) -> Round:
 
     of_latents = jnp.trace(total.all_zz[:M, :M]) + (data.weights * (latent_log_det - M)).sum()
     of_loadings = D * jnp.log(q.prior_variances / earlier).sum() + log_det.sum()
-    constants = counts.sum() * np.log(2 * np.pi) - D * np.log(2 * np.pi * np.e)
+    constants = counts.sum() * math.log(2 * np.pi) - D * math.log(2 * np.pi * np.e)
     bound = fit - (of_latents + of_loadings + constants) / 2
     return Round(q._replace(noise_variance=noise), stats, total, bound)
 

@@ -152,6 +152,11 @@ def test_a_scale_that_collapses_onto_tied_targets_is_flagged(sinc, Model):
     assert model.outliers_.tolist() == np.flatnonzero(mostly_zero).tolist()
 
 
+def test_targets_that_are_mostly_zero_keep_their_spread(sinc, rng):
+    model = GPR().fit(sinc[0], (np.arange(100) % 8 == 0) * rng.exponential(size=100))
+    assert model.likelihood_ == "gaussian"
+
+
 def test_a_dataset_that_cannot_be_fitted_is_named_and_spoils_no_other(rng):
     x, y = sincs(rng)
     y[3, 7] = np.nan
