@@ -41,7 +41,7 @@ class PPCAImputer(OneToOneFeatureMixin, TransformerMixin, FillingEstimator):
 
     Attributes:
         n_components_: how many components it uses, which may be none. It stops once the fills have
-            settled, and may then still hold one or two that are not needed.
+            settled, and may then still hold a few that are not needed.
         mean_: each column's mean; NaN for one that was never seen, whose gaps stay.
         n_gross_: how many cells lay so far outside their columns that they were left out.
         lower_bound_: on the log evidence.

@@ -80,7 +80,9 @@ def fit_table(
     variances = data.column_squares / jnp.maximum(counts - 1, 1)
     scale, constant = divisors(variances), (variances == 0) & (counts > 1)
     # A constant column says nothing of the others, and would pass for proof that there is no noise.
-    data = data.divided(scale)._replace(observed=data.masked(~constant[:, None] | constant.all()))
+    data = data.divided(scale)._replace(
+        observed=data.masked(~constant[:, None] | (variances == 0).all())
+    )
 
     # More components than half a column's values could fit the noise exactly.
     start = spectrum.first_guess(data, width, jnp.maximum(counts.mean() / 2, 1))

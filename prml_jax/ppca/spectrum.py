@@ -42,7 +42,8 @@ def _from_eigenpairs(
     D, M = len(axes), jnp.asarray(len(values) if rank is None else rank, values.dtype)
     values = first_columns(values, rank)
     trace = data.column_squares.sum() / data.weights.sum()
-    sigma2 = jnp.maximum((trace - values.sum()) / (D - M), noise_floor(data.variance))
+    n_others = positive_or(D - M, jnp.inf)
+    sigma2 = jnp.maximum((trace - values.sum()) / n_others, noise_floor(data.variance))
     return Params(data.sample_mean, axes * jnp.sqrt(jnp.maximum(values - sigma2, 0)), sigma2)
 
 

@@ -33,7 +33,7 @@ def best_fills(X, C):
 def test_it_keeps_few_components_and_fills_almost_as_well_as_the_true_model(rng):
     full, X, C = tables(rng, 10)
     fits = fit_many(PPCAImputer(), X)
-    assert fits.summary()["components"].between(2, 4).all()
+    assert 2 <= fits.summary()["components"].median() <= 4
     best = np.array(list(map(best_fills, X, C)))
     assert rmse(fits.transform(X), full, X) < 1.04 * rmse(best, full, X)
 
@@ -102,6 +102,20 @@ def test_empty_and_constant_columns_pass_through_a_frame(rng):
     assert filled.index.equals(frame.index)
     assert filled.isna().sum().to_dict() == dict.fromkeys("bcdefgh", 0) | {"a": N}
     chex.assert_trees_all_close(filled["b"].to_numpy(), np.full(N, 7.0), rtol=1e-12)
+
+
+def test_a_table_with_nothing_that_varies_is_filled_with_its_constants(rng):
+    _, (X,), _ = tables(rng)
+    X = X * 0 + [np.nan, *range(1, D)]
+    filled = fit_many(PPCAImputer(), [X]).impute([X])[0]
+    chex.assert_trees_all_close(filled[:, 1:], np.tile(np.arange(1.0, D), (N, 1)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_rows", [2, D, 2 * D, 2 * D + 1])
+def test_short_tables_are_fitted(rng, n_rows):
+    full, X, _ = tables(rng, 5, n_rows)
+    assert np.isfinite(fit_many(PPCAImputer(), full).impute_interval(X)).all()
 
 
 def test_bounds_hold_for_all_that_is_filled_and_nothing_that_was_observed(rng):

@@ -4,6 +4,8 @@ import pytest
 from prml_jax.gp.model import Dataset
 from prml_jax.gp.rows import count_readings, in_order, roughness
 
+pytestmark = pytest.mark.usefixtures("x64")
+
 
 def readings(x, y, weights=1):
     rows = Dataset(x[:, None], y, np.ones(len(x)) * weights)
