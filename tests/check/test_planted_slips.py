@@ -158,7 +158,7 @@ RVC = {
 
 COMPLETE_PPCA = {
     "ppca.closed_form": [
-        ("ppca.spectrum:_from_eigenpairs", "(D - M)", "D"),
+        ("ppca.spectrum:_from_eigenpairs", "D - M, ", "D, "),
         ("ppca.spectrum:_from_eigenpairs", "values - sigma2", "values"),
         ("ppca.spectrum:_eigenpairs", "values / N", "values / (N - 1)"),
     ],
