@@ -8,6 +8,7 @@ from prml_jax.families.latent import ScaledModel
 from prml_jax.families.mixture import ScaledMixture
 from prml_jax.gp.model import Components, Process
 from prml_jax.iterate import Info
+from prml_jax.ppca.blocks import Blocks
 from prml_jax.ppca.data import Params
 from prml_jax.ppca.predictive import Predictive
 from prml_jax.rvm.inference import Posterior
@@ -25,6 +26,7 @@ RECORDS: dict[str, type] = {
     "mixture model": ScaledMixture,
     "latent parameters": Params,
     "latent predictive": Predictive,
+    "row blocks": Blocks,
     "imputer": Imputer,
     "sparse model": SparseModel,
     "weight posterior": Posterior,

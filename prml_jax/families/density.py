@@ -172,25 +172,20 @@ def _floats_a_row(block: Outcome) -> int:
     return sum(clusters) * (D + M**2) or M**2
 
 
-def over_rows(query: Query, work: Callable, shapes: tuple, numbered: bool = False) -> tuple:
-    """`work(outcome, X, run)` over tiles, whose results have these `shapes` a row.
+def over_rows(query: Query, work: Callable, shapes: tuple) -> tuple:
+    """`work(outcome, tile, run)` over tiles, whose results have these `shapes` a row.
 
-    `run(function, *more)` maps `function(model, X, *more)`. If `numbered`, `work` also gets the
-    rows' numbers.
+    `run(function, *more)` maps `function(model, X, *more)`, where X is the tile's fitted columns.
     """
-    if numbered:
-        table = np.column_stack([query.data.X, np.arange(len(query.data.X))])
-        query = query._replace(data=dataclasses.replace(query.data, X=table))
 
-    def on_tile(outcome: Outcome, X: np.ndarray, footprint: int) -> tuple:
-        X, *numbers = (X[..., :-1], X[..., -1].astype(np.int32)) if numbered else (X,)
-        shift = outcome.shift.inputs[:, None]
+    def on_tile(outcome: Outcome, tile: np.ndarray, footprint: int) -> tuple:
+        X, shift = tile[..., : query.schema.n_features], outcome.shift.inputs[:, None]
 
         def run(function: Callable, *more: Any, **options: Any) -> tuple:
             chunk = outcome.model, X - shift if shift.any() else X, *more
             return query.placement.map(function, chunk, (), footprint, **options)
 
-        return work(outcome, X, run, *numbers)
+        return work(outcome, tile, run)
 
     return query.map(on_tile, shapes, _floats_a_row)
 

@@ -76,7 +76,11 @@ class FactorFamily(Latent):
     def solve(self, on: Placement, tables: Tables, complete: bool) -> Iterator[tuple[Any, tuple]]:
         shared, (_, length, D) = (self.tol, self.max_iter), tables.X.shape
         options = {"width": self.width(D), "rotation": self.rotation, "complete": complete}
-        yield slice(None), on.map(fit_table, tables, shared, self.footprint(length, D), **options)
+
+        def run(some: Tables) -> tuple:
+            return on.map(fit_table, some, shared, self.footprint(length, D), **options)
+
+        return self.best_of_starts(on, tables, run, standardized=True)
 
     def summary(self, results: Results, schema: Schema) -> dict[str, np.ndarray]:
         return {

@@ -1,5 +1,6 @@
 """Fills, intervals, draws and diagnoses, for any model that has a `Predictive` for each cluster."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float
 from scipy import special
 
 from prml_jax.data.parameters import COUNT, SHARE, generator, require
-from prml_jax.families.density import of_rows, over_rows
+from prml_jax.families.density import over_rows
 from prml_jax.families.intervals import student_interval
 from prml_jax.families.jobs import Outcome, Query
 from prml_jax.numerics.tracing import on_any_device
@@ -113,25 +114,25 @@ def _draw(model: Fills, X: Array, seed: Array, numbers: Array) -> tuple[Array]:
 
 def sample_imputations(query: Query, n_samples: int, random_state: Any) -> list[np.ndarray]:
     require("n_samples", n_samples, COUNT)
-    random = generator(random_state)
+    random, (N, D) = generator(random_state), query.data.X.shape
+    # Each row brings its number and its dataset's seed to the tile that it falls in.
+    table = np.column_stack([query.data.X, np.arange(N), np.zeros(N)])
+    numbered = query._replace(data=dataclasses.replace(query.data, X=table))
 
-    def seeded(block: Outcome) -> Outcome:
-        return block._replace(training=random.integers(2**31, size=len(block.info.status)))
-
-    def work(outcome: Outcome, X: np.ndarray, run: Callable, numbers: np.ndarray) -> tuple:
-        return (_filled(X, run(_draw, outcome.training, numbers)[0], outcome),)
+    def work(outcome: Outcome, tile: np.ndarray, run: Callable) -> tuple:
+        X, numbers, seeds = tile[..., :D], tile[..., D].astype(int), tile[:, 0, -1].astype(int)
+        return (_filled(X, run(_draw, seeds, numbers)[0], outcome),)
 
     def one_table() -> np.ndarray:
-        own = query._replace(results=query.results.map(seeded))
-        return _with_observed(
-            query, *over_rows(own, work, (query.data.X.shape[1:],), numbered=True)
-        )
+        table[:, -1] = random.integers(2**31, size=len(query.chosen))[owners]
+        return _with_observed(query, *over_rows(numbered, work, ((D,),)))
 
+    owners = query.data.ragged.owners()
     return [one_table() for _ in range(n_samples)]
 
 
 @on_any_device
-def _diagnose(model: Fills, X: Float[Array, "N D"], *, complete: bool) -> tuple:
+def _diagnose(model: Fills, X: Float[Array, "N D"]) -> tuple:
     """A row is judged in the cluster that it most likely belongs to."""
     weights, clusters = model.clusters()
     *each, log_densities = lax.map(lambda one: predictive.diagnose(one, X / model.scale), clusters)
@@ -140,7 +141,7 @@ def _diagnose(model: Fills, X: Float[Array, "N D"], *, complete: bool) -> tuple:
 
 def diagnose(query: Query) -> np.ndarray:
     """For each row: T², Q, the p-value and the worst column's number. NaN if it has no cell."""
-    t2, q, n_cells, degrees, worst = of_rows(query, _diagnose, *[()] * 5)
+    t2, q, n_cells, degrees, worst = over_rows(query, lambda _, X, run: run(_diagnose), ((),) * 5)
     n_cells = np.where(n_cells > 0, n_cells, np.nan)
     p_value = special.fdtrc(n_cells, degrees, (t2 + q) / n_cells)
     return np.column_stack([t2, q, p_value, worst]) + 0 * n_cells[:, None]

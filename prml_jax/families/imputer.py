@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from prml_jax.batch.placement import Placement, select
@@ -17,19 +16,16 @@ from prml_jax.families.density import Density, Tables, table_footprint, unscaled
 from prml_jax.families.jobs import Query
 from prml_jax.families.protocol import Certificate, Family
 from prml_jax.iterate import Info, Status, first_status
-from prml_jax.numerics.floats import centre, epsilon, positive_or
+from prml_jax.numerics.floats import bulk_moments, epsilon, positive_or
 from prml_jax.numerics.linalg import ELEMENTWISE_LIMIT
 from prml_jax.numerics.tracing import on_any_device
-from prml_jax.ppca import spectrum, variational
+from prml_jax.ppca import variational
 from prml_jax.ppca.data import Data, Params, divisors, prepare
 from prml_jax.ppca.predictive import Predictive, from_posterior
 
 # A cell is gross if it lies this many of the bulk's deviations from the bulk's mean. The bulk is
 # what is left after cutting at `BULK` deviations `CUTS` times.
 GROSS, BULK, CUTS = 20.0, 3.5, 2
-# The start's noise in a complete table, as a share of each column's variance. At 0.05 the error
-# in `bench.imputation` is 1% higher; 0.25 biases a regression on the draws by its standard error.
-FIRST_NOISE = 0.1
 # Widths to try in turn, for as long as the weakest component's Σ w²/ψ is over `STRONG`. Widening
 # then lowers the error by up to a tenth; below it, by under 2% for several times the work.
 WIDTHS, STRONG = (ELEMENTWISE_LIMIT - 1, 22, 44), 5.0
@@ -58,15 +54,9 @@ class Imputer(NamedTuple):
 def _limits(data: Data) -> Float[Array, "2 D"]:
     """A column whose bulk is constant, such as a rare flag, has none."""
     counts = data.masked(jnp.ones_like(data.centred)) * data.weights
-
-    def cut(weights: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        deviations, mean = centre(data.centred, weights)
-        spread = jnp.sqrt((weights * deviations**2).sum(1) / positive_or(weights.sum(1), 1))
-        return weights * (jnp.abs(deviations) <= BULK * spread[:, None]), (mean, spread)
-
-    means, spreads = lax.scan(cut, counts, length=CUTS + 1)[1]
-    reach = GROSS * positive_or(spreads[-1], jnp.inf)
-    return data.sample_mean + means[-1] + jnp.stack([-reach, reach])
+    mean, variance = bulk_moments(data.centred, counts, BULK, CUTS)
+    reach = GROSS * jnp.sqrt(positive_or(variance, jnp.inf))
+    return data.sample_mean + mean + jnp.stack([-reach, reach])
 
 
 @on_any_device
@@ -84,12 +74,7 @@ def fit_table(
         observed=data.masked(~constant[:, None] | (variances == 0).all())
     )
 
-    # More components than half a column's values could fit the noise exactly.
-    start = spectrum.first_guess(data, width, jnp.maximum(counts.mean() / 2, 1))
-    # Gaps weaken the start's components, and more noise than theirs would prune them at once.
-    seen = counts.mean() / data.weights.sum()
-    start = start._replace(noise_variance=FIRST_NOISE * data.variance * seen)
-    q, info = variational.fit(data, start)
+    q, info = variational.fit(data, variational.generous_start(data, width))
     model = from_posterior(q, data)
     model = model.rescaled(jnp.where(constant, epsilon(scale), 1).astype(scale.dtype))
     mean = jnp.where(counts > 0, jnp.where(constant, data.sample_mean, model.params.mean), jnp.nan)

@@ -1,7 +1,7 @@
 """What PPCA and factor analysis share: a fitted model, and what it says of rows."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,19 +9,32 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.batch.buckets import pad_axis
+from prml_jax.batch.placement import Placement, select
 from prml_jax.check import positive
 from prml_jax.families import filling
-from prml_jax.families.density import Density, log_stretch, of_rows, rescaled
+from prml_jax.families.density import (
+    Density,
+    Tables,
+    log_stretch,
+    of_rows,
+    rescaled,
+    scaled_data,
+    table_footprint,
+)
 from prml_jax.families.jobs import Query
 from prml_jax.families.protocol import Certificate
+from prml_jax.iterate import is_usable
 from prml_jax.numerics.tracing import on_any_device
-from prml_jax.ppca import inference, objectives, variational
+from prml_jax.ppca import inference, objectives, spectrum, variational
 from prml_jax.ppca.data import Data, Params, prepare, standardize
 from prml_jax.ppca.fitting import too_few_degrees
 from prml_jax.ppca.predictive import Predictive, at_maximum, from_posterior
 
 # The variational fit's tolerance. At this, a well-determined maximum needs only one round.
 FROM_MAXIMUM = 3e-4
+# With fewer cells observed than this share, as in two blocks, the likelihood has poor local maxima.
+# A variational fit with this many spare components gets past most of them.
+SPARSE, SPARE_COMPONENTS = 0.6, 4
 
 
 class ScaledModel(NamedTuple):
@@ -73,6 +86,28 @@ def for_filling(params: Params, data: Data, shared: bool = True) -> dict[str, An
 
 
 @on_any_device
+def wide_start(
+    X: Float[Array, "N D"],
+    weights: Float[Array, " N"],
+    rank: Int[Array, ""],
+    *,
+    width: int,
+    standardized: bool,
+) -> ScaledModel:
+    """The leading components of a variational fit that has more."""
+    data, scale = scaled_data(X, weights, False, standardized)
+    unit = jnp.full_like(scale, jnp.sqrt(data.variance))
+    data = data.divided(unit)
+    start = variational.generous_start(data, min(width + SPARE_COMPONENTS, *X.shape))
+    q, _ = variational.fit(data, start, shared=True)
+    W = spectrum.first_columns(q.mean[:width].T, rank)
+    params = Params(q.mean[-1] + data.sample_mean, W, jnp.ones_like(data.variance))
+    noise = jnp.sqrt(q.noise_variance)
+    params, scale = rescaled(params, 1 / noise), scale * unit * noise
+    return ScaledModel(params, scale, rank, data.column_counts, data.residual_count(rank))
+
+
+@on_any_device
 def latent_means(model: ScaledModel, X: Float[Array, "N D"], *, complete: bool) -> tuple[Array]:
     z = inference.latent_posterior(model.params, X / model.scale, complete=complete).mean
     return (z if model.mixing is None else z @ model.mixing.T,)
@@ -116,6 +151,26 @@ def _transform(query: Query) -> np.ndarray:
 @dataclasses.dataclass(frozen=True)
 class Latent(Density):
     """x = μ + Wz + noise."""
+
+    def best_of_starts(
+        self, on: Placement, tables: Tables, run: Callable[[Tables], tuple], standardized: bool
+    ) -> Iterator[tuple[Any, tuple]]:
+        """`run` on the tables, and on the sparse ones again from a `wide_start`."""
+        (_, length, D), fits = tables.X.shape, run(tables)
+        (model, info), kept = fits, np.ones(len(tables.X), bool)
+        sparse = model.counts.mean(1) < SPARSE * tables.weights.sum(1)
+        places = np.flatnonzero(sparse & is_usable(info.status) & (tables.start is None))
+        if len(places):
+            some, width = select(tables, places), self.width(D)
+            size = table_footprint(length, D, width + SPARE_COMPONENTS)
+            start = on.map(wide_start, some[:3], (), size, width=width, standardized=standardized)
+            again = run(some._replace(start=start))
+            better = is_usable(again[1].status) & (again[1].objective > info.objective[places])
+            kept[places[better]] = False
+            if better.any():
+                yield places[better], select(again, better)
+        if kept.any():
+            yield kept, fits if kept.all() else select(fits, kept)
 
     @property
     def methods(self) -> Mapping[str, Callable[..., Any]]:

@@ -1,6 +1,7 @@
 """Probabilistic PCA at a given rank, or at the rank that Bayesian PCA keeps."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -135,7 +136,8 @@ class PPCAFamily(Latent):
         if self.n_components == "auto":
             yield from self._search_rank(on, tables, run)
         else:
-            yield slice(None), run(fit_table, tables, self.width(D))
+            at_rank = functools.partial(run, fit_table, width=self.width(D))
+            yield from self.best_of_starts(on, tables, at_rank, self.standardize)
 
     def _search_rank(
         self, on: Placement, tables: Tables, run: Callable

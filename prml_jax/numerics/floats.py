@@ -73,17 +73,18 @@ def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
     return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)
 
 
-def _without_outliers(
-    deviations: Float[Array, "D N"], weights: Float[Array, " N"], variance: Float[Array, " D"]
-) -> Float[Array, " D"]:
-    def trim(_: Array, bulk: tuple[Array, Array]) -> tuple[Array, Array]:
-        deviations, variance = bulk
-        inside = jnp.where(deviations**2 <= 9 * variance[:, None], weights, 0)
-        deviations, _ = centre(deviations, inside)
-        return deviations, (deviations**2 * inside).sum(1) / inside.sum(1)
+def bulk_moments(
+    values: Float[Array, "D N"], weights: Float[Array, "D N"], reach: float, cuts: int
+) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
+    """Means and variances of what is left after cutting at `reach` deviations `cuts` times."""
 
-    _, bulk = lax.fori_loop(0, 3, trim, (deviations, variance))
-    return jnp.where((bulk > 0) & (4 * bulk < variance), bulk, variance)
+    def cut(inside: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        deviations, mean = centre(values, inside)
+        variance = (deviations**2 * inside).sum(1) / positive_or(inside.sum(1), 1)
+        return weights * (deviations**2 <= reach**2 * variance[:, None]), (mean, variance)
+
+    means, variances = lax.scan(cut, weights, length=cuts + 1)[1]
+    return means[-1], variances[-1]
 
 
 def column_moments(
@@ -92,4 +93,7 @@ def column_moments(
     """Means and variances. If `trimmed`, a variance mostly due to outliers leaves them out."""
     deviations, mean = centre(inputs.T, weights)
     variance = (deviations**2 * weights).sum(1) / weights.sum()
-    return mean, _without_outliers(deviations, weights, variance) if trimmed else variance
+    if not trimmed:
+        return mean, variance
+    _, bulk = bulk_moments(deviations, weights + 0 * deviations, 3, 3)
+    return mean, jnp.where((bulk > 0) & (4 * bulk < variance), bulk, variance)

@@ -14,6 +14,7 @@ from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import spectrum, variational
 from prml_jax.ppca.data import Data, Params, compress
 from prml_jax.ppca.fitting import Solver, admit, fit, require_rank
+from prml_jax.ppca.variational import most_components
 
 # Nats for each value. A component that is not needed fades slowly, so this is far below the usual.
 TOLERANCE = 1e-7
@@ -24,11 +25,6 @@ class RankedFit(NamedTuple):
     params: Params
     rank: Int[Array, ""]
     info: Info
-
-
-def most_components(data: Data) -> Int[Array, ""]:
-    """Half the values in a column. Many more can fit the noise exactly, which no prior resists."""
-    return jnp.clip(data.column_counts.mean() / 2, 1, len(data.centred) - 1).astype(jnp.int32)
 
 
 @on_any_device

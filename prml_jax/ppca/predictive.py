@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from prml_jax.numerics.floats import epsilon, noise_floor, positive_or
 from prml_jax.numerics.linalg import inverse_root, inverse_roots, solve_roots
 from prml_jax.numerics.tracing import on_any_device
+from prml_jax.ppca.blocks import Blocks, weakest_cut
 from prml_jax.ppca.data import Data, Params, Stats
 from prml_jax.ppca.inference import condition, outer_rows
 from prml_jax.ppca.variational import Posterior
@@ -21,7 +22,7 @@ from prml_jax.ppca.variational import Posterior
 PRIOR_ROWS = 3.0
 # In draws, a row teaches a column's regression if it holds this many more cells, and at least this
 # share of the rows do. The first is set by the coverage of Rubin's rules in `bench.imputation`.
-PREDICTORS, LEAST_INFORMATIVE = 3, 0.1
+PREDICTORS, LEAST_INFORMATIVE = 5, 0.1
 
 
 class Predictive(NamedTuple):
@@ -33,6 +34,7 @@ class Predictive(NamedTuple):
     inflation: Float[Array, " D"]
     degrees: Float[Array, " D"]
     seen: Float[Array, ""]  # the share of the fitted cells that were observed
+    blocks: Blocks | None = None  # if the fitted table had gaps
 
     def rescaled(self, ratio: Float[Array, " D"]) -> "Predictive":
         """For columns multiplied by `ratio`."""
@@ -41,6 +43,7 @@ class Predictive(NamedTuple):
             params=Params(mean * ratio, W * ratio[:, None], noise * squares),
             error=self.error * squares,
             uncertainty=self.uncertainty * squares[:, None],
+            blocks=self.blocks and self.blocks._replace(untied=self.blocks.untied * ratio[:, None]),
         )
 
 
@@ -112,7 +115,8 @@ def from_posterior(q: Posterior, data: Data, shared: bool = False) -> Predictive
     # Unless the noise is `shared`, columns were standardised, by a deviation that is an estimate.
     most = jnp.inf if shared else jnp.maximum(counts - 1, 1)
     seen = counts.mean() / positive_or(data.weights.sum(), 1)
-    return model._replace(degrees=jnp.minimum(model.degrees, most), seen=seen)
+    degrees, blocks = jnp.minimum(model.degrees, most), weakest_cut(params, data)
+    return model._replace(degrees=degrees, seen=seen, blocks=blocks)
 
 
 @on_any_device
@@ -144,7 +148,17 @@ def conditional(model: Predictive, X: Float[Array, "N D"]) -> tuple[Array, Array
     z, covariance = rows.latents
     squares = jnp.vstack([z**2 + jnp.diagonal(covariance).T, jnp.ones_like(z[0])])
     variance = model.uncertainty @ squares + (model.inflation * noise)[:, None] * rows.leverage
-    return mean + z.T @ W.T, model.error + variance.T, rows.log_density
+    arbitrary, unknown = _across_blocks(model, rows)
+    return mean + z.T @ W.T - arbitrary, model.error + variance.T + unknown**2, rows.log_density
+
+
+def _across_blocks(model: Predictive, rows: _Rows) -> tuple[ArrayLike, ArrayLike]:
+    """The part of each cell's Wz that rests on an arbitrary choice, and the deviation it leaves."""
+    if model.blocks is None:
+        return 0, 0
+    share = model.blocks.across(rows.observed, model.params.noise_variance).T
+    untied = model.blocks.untied
+    return share * (untied @ rows.latents.mean).T, share * jnp.linalg.norm(untied, axis=1)
 
 
 class Normals(NamedTuple):
@@ -172,9 +186,10 @@ def draw(model: Predictive, X: Float[Array, "N D"], normals: Normals) -> Float[A
     informative = jnp.maximum(model.seen**PREDICTORS, LEAST_INFORMATIVE)
     whole = 1 + model.inflation * noise * _usual_leverage(model) / (model.error * informative)
     moved = jnp.sqrt(whole[:, None] * model.uncertainty) * normals.loadings
-    return (
-        mean + z @ W.T + normals.spread * (unknown + (z + error) @ moved[:, :-1].T + moved[:, -1])
-    )
+    arbitrary, untied = _across_blocks(model, rows)
+    unknown += untied * ((z + error) @ normals.loadings[:, :-1].T) / W.shape[1] ** 0.5
+    unknown += (z + error) @ moved[:, :-1].T + moved[:, -1]
+    return mean + z @ W.T - arbitrary + normals.spread * unknown
 
 
 def _usual_leverage(model: Predictive) -> Float[Array, " D"]:

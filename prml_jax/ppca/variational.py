@@ -22,12 +22,16 @@ from prml_jax.numerics.floats import epsilon, noise_floor, positive_or
 from prml_jax.numerics.linalg import inverse_root, inverse_roots, inverses, solve_roots
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
+from prml_jax.ppca.spectrum import first_guess
 from prml_jax.ppca.updates import sums
 
 # The shapes that the prior on τ may have. The largest all but ties the columns' noises together.
 SHAPES = (0.5, 1.0, 2.0, 5.0, 15.0, 100.0)
 # At three times this, fills are as good, but draws cover 2 points less in `bench.imputation`.
 TOLERANCE, MOST_STEPS = 1e-4, 500
+# The start's noise in a complete table, as a share of each column's variance. At 0.05 the error
+# in `bench.imputation` is 1% higher; 0.25 biases a regression on the draws by its standard error.
+FIRST_NOISE = 0.1
 
 
 class Posterior(NamedTuple):
@@ -164,6 +168,19 @@ def supported(q: Posterior, data: Data) -> Int[Array, ""]:
     N, D = data.weights.sum(), len(data.centred)
     s = data.column_counts / (N * q.noise_variance) @ jnp.diagonal(q.second_moment)[:, :-1]
     return (N * (s - jnp.log1p(s)) > D * jnp.log1p(N * s / D)).sum(dtype=jnp.int32)
+
+
+def most_components(data: Data) -> Int[Array, ""]:
+    """Half the values in a column. Many more can fit the noise exactly, which no prior resists."""
+    most = jnp.minimum(data.column_counts.mean() / 2, len(data.centred) - 1)
+    return jnp.maximum(most, 1).astype(jnp.int32)
+
+
+def generous_start(data: Data, width: int) -> Params:
+    """Gaps weaken the leading eigenvectors, and more noise than theirs would prune them at once."""
+    seen = data.column_counts.mean() / data.weights.sum()
+    start = first_guess(data, width, most_components(data))
+    return start._replace(noise_variance=FIRST_NOISE * data.variance * seen)
 
 
 class Round(NamedTuple):

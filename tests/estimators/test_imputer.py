@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
-from prml_jax import PPCA, FactorAnalysis, MixturePPCA, PPCAImputer, fit_many
+from prml_jax import PPCA, FactorAnalysis, MixturePPCA, PPCAImputer, fit_many, ppca
 
 N, D = 200, 8
 NOISES = np.geomspace(0.1, 1, D)
@@ -185,3 +185,37 @@ def test_t2_and_q_split_the_mahalanobis_distance(rng):
     np.testing.assert_allclose((found["t2"] + found["q"])[2:], distance, rtol=0.03)
     assert found.loc[0].isna().all()
     assert found.loc[1, "q"] < 1e-4
+
+
+def in_two_blocks(rng, n_shared, n_sets=8):
+    """Each half of the rows observes ten columns of its own, and the shared ones."""
+    W = rng.normal(size=(n_sets, 2, 20 + n_shared))
+    full = rng.normal(size=(n_sets, N, 2)) @ W + 0.3 * rng.normal(size=(n_sets, N, 20 + n_shared))
+    X = full.copy()
+    X[:, : N // 2, :10] = X[:, N // 2 :, -10:] = np.nan
+    return full, X
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [PPCAImputer(), PPCA(2), FactorAnalysis(2)], ids=repr)
+def test_blocks_that_share_one_column_are_filled_only_along_it(rng, model):
+    full, X = in_two_blocks(rng, 1)
+    fits = fit_many(model, X)
+    filled, (lower, upper) = fits.impute(X), fits.impute_interval(X)
+    for fill, truth, x in zip(filled, full, X, strict=True):
+        assert rmse(fill, truth, x) < 1.02 * rmse(np.nanmean(x, 0), truth, x)
+    assert 0.92 < ((lower < full) & (full < upper))[np.isnan(X)].mean() < 0.995
+    draws = np.array(fits.sample_imputations(X, 30, random_state=0))
+    assert 0.6 < rmse(draws.std(0), 0, X) / rmse(filled, full, X) < 1.6
+
+
+@pytest.mark.slow
+def test_a_table_that_is_mostly_gaps_reaches_the_maximum_near_the_truth(rng, x64):
+    W = rng.normal(size=(8, 2, 50))
+    X = rng.normal(size=(8, 300, 2)) @ W + 0.3 * rng.normal(size=(8, 300, 50))
+    X[rng.random(X.shape) < 0.95] = np.nan
+    near_truth = [
+        ppca.fit(ppca.prepare(x), 2, ppca.Params(0 * w[0], w.T, np.float64(0.09))).info.objective
+        for x, w in zip(X, W, strict=True)
+    ]
+    assert np.median(near_truth - fit_many(PPCA(2), X).summary()["objective"]) < 1
