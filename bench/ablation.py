@@ -3,6 +3,7 @@
 Each number is switched off, or merged with its neighbour, on the workloads that reach it.
 """
 
+import os
 import sys
 import time
 import warnings
@@ -184,6 +185,7 @@ ABLATIONS = [
 
 
 def main(names):
+    os.environ["PRML_JAX_CACHE"] = "off"  # a stored program would not see a patched constant
     chosen = [ablation for ablation in ABLATIONS if not names or ablation[0] in names]
     needed = {workload for *_, workloads in chosen for workload in workloads}
     baselines = {workload: measure(WORKLOADS[workload]) for workload in needed}

@@ -1,6 +1,6 @@
 """Every public operation through each interface, cold and warm: `python -m bench.operations`."""
 
-import os
+import functools
 import subprocess
 import sys
 import tempfile
@@ -17,7 +17,7 @@ import prml_jax
 from bench.rows import ROWS
 from bench.signals import WEATHER
 from bench.tables import print_header, print_row
-from bench.timing import median_time, timed
+from bench.timing import empty_store, median_time, timed
 from prml_jax import check_fit, fit_many, load, ppca, rvm, save
 from prml_jax.batch import placement, programs
 
@@ -64,9 +64,9 @@ def in_python(name, methods, folder):
 
 def wrapping(name):
     """The share of a `fit_many` call on one thread that is spent outside its compiled programs."""
-    (estimator, X, y), inside, run = batch(name), [], programs.run
+    (estimator, X, y), inside, find = batch(name), [], programs.compiled
 
-    def clocked(*arguments):
+    def clocked(run, *arguments):
         start = time.perf_counter()
         results = jax.block_until_ready(run(*arguments))
         inside.append(time.perf_counter() - start)
@@ -74,22 +74,23 @@ def wrapping(name):
 
     fit_many(estimator, X, y, progress=False)
     with (
-        mock.patch.object(programs, "run", clocked),
-        mock.patch.object(placement, "_cores", return_value=1),
+        mock.patch.object(
+            programs, "compiled", lambda *how: functools.partial(clocked, find(*how))
+        ),
+        mock.patch.object(placement, "cores", return_value=1),
     ):
         total = sum(timed(lambda: fit_many(estimator, X, y, progress=False))[0] for _ in range(3))
     return 1 - sum(inside) / total
 
 
 def command(name, folder, *arguments):
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     line = [sys.executable, "-m", "prml_jax", *map(str, arguments)]
 
     def run():
-        subprocess.run(line, env=environment, cwd=folder, check=True, capture_output=True)
+        subprocess.run(line, cwd=folder, check=True, capture_output=True)
 
-    print_row(name, *(f"{timed(run)[0]:.2f} s" for _ in range(2)))
+    with empty_store():
+        print_row(name, *(f"{timed(run)[0]:.2f} s" for _ in range(2)))
 
 
 def long_table(path, n_groups):
@@ -122,8 +123,7 @@ def long_tables(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", prml_jax.NoiseWarning)
-    jax.config.update("jax_enable_compilation_cache", False)
-    with tempfile.TemporaryDirectory() as name:
+    with empty_store(), tempfile.TemporaryDirectory() as name:
         print_header("in Python", "first call", "warm")
         in_python("rvm-batch", ["predict", "predict_interval"], Path(name))
         in_python("ppca-gaps-batch", ["transform", "impute", "impute_interval"], Path(name))

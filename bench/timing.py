@@ -1,15 +1,18 @@
 """Timing one side of a row. Each side runs in fresh processes of its own."""
 
+import contextlib
 import functools
 import multiprocessing
 import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -60,6 +63,14 @@ def peak_gib():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
 
 
+@contextlib.contextmanager
+def empty_store():
+    """A new folder of compiled programs, for this process and those that it starts."""
+    with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, PRML_JAX_CACHE=name):
+        os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+        yield
+
+
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, SPAWN) as pool:
         return pool.submit(function, *arguments).result()
@@ -81,7 +92,6 @@ def ours(case):
 
     import prml_jax
 
-    jax.config.update("jax_enable_compilation_cache", False)
     warnings.simplefilter("ignore", prml_jax.NoiseWarning)
     row, fit_many = ROWS[case.name], prml_jax.fit_many
     estimator = getattr(prml_jax, row.estimator)(**row.settings, dtype=case.dtype)

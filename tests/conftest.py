@@ -1,10 +1,15 @@
 """Shared datasets. Few shapes are used, because each costs a compilation."""
 
+import os
+
 import jax
 import numpy as np
 import pytest
 
 from prml_jax.numerics import compiler
+
+# Tests patch the package, which the key of a stored program cannot see.
+os.environ["PRML_JAX_CACHE"] = "off"
 
 
 @pytest.fixture

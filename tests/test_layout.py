@@ -8,7 +8,19 @@ import prml_jax
 
 ROOT = Path(prml_jax.__file__).parent
 LAYERS = [
-    *("numerics", "iterate", "gaussian", "gp", "rvm", "ppca", "check", "batch", "data", "families"),
+    *(
+        "atomic",
+        "numerics",
+        "iterate",
+        "gaussian",
+        "gp",
+        "rvm",
+        "ppca",
+        "check",
+        "batch",
+        "data",
+        "families",
+    ),
     *("archive", "estimators", "many", "storage", "plot", "cli", "__main__"),
 ]
 MODULES = {

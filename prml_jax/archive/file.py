@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from prml_jax.archive.atomic import replacing
+from prml_jax.atomic import replacing
 
 FORMAT, FORMAT_VERSION = "prml-jax", 2
 HEADER = "prml_jax_header"

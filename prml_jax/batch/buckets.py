@@ -18,6 +18,10 @@ MOST_BUCKETS = 8
 # Padding that adds less than this to a batch is cheaper than another program.
 SPARE_SECONDS = 0.3
 SPARE_SHARE = 0.1
+# An H100 does about this much of a core's work in the time that it takes to compile a program.
+SPARE_ON_ACCELERATOR = 80.0
+# There, a job is padded to one of these if that is cheap. They are the last sizes before borders.
+COARSE_GRID = np.array([64, 104, 520, 768, 2056])
 ALIGNMENT = 64
 
 
@@ -25,6 +29,7 @@ def row_buckets(
     sizes: Int[np.ndarray, " B"],
     seconds: Callable[[np.ndarray], np.ndarray],
     borders: Sequence[int] = (),
+    vectorised: bool = False,
 ) -> Int[np.ndarray, " B"]:
     """The padded size of each dataset. `seconds` estimates the cost of one fit at each size.
 
@@ -33,7 +38,10 @@ def row_buckets(
     rungs = np.searchsorted(ROW_GRID, sizes)
     counts = np.bincount(rungs)
     lengths, counts = ROW_GRID[: len(counts)][counts > 0], counts[counts > 0]
-    spare = max(SPARE_SECONDS, SPARE_SHARE * counts @ seconds(lengths))
+    spare = max(
+        SPARE_ON_ACCELERATOR if vectorised else SPARE_SECONDS,
+        SPARE_SHARE * counts @ seconds(lengths),
+    )
     while len(lengths) > 1:
         crosses = np.diff(np.searchsorted(np.array(borders), lengths)) > 0
         added = np.where(crosses, np.inf, counts[:-1] * np.diff(seconds(lengths)))
@@ -43,6 +51,10 @@ def row_buckets(
             break
         counts[cheapest + 1] += counts[cheapest]
         lengths, counts = np.delete(lengths, cheapest), np.delete(counts, cheapest)
+    if vectorised:
+        coarse = np.maximum(COARSE_GRID[np.searchsorted(COARSE_GRID[:-1], lengths)], lengths)
+        cheap = counts * (seconds(coarse) - seconds(lengths)) < SPARE_ON_ACCELERATOR
+        lengths = np.maximum.accumulate(np.where(cheap, coarse, lengths))
     return lengths[np.searchsorted(lengths, sizes)]
 
 

@@ -1,20 +1,20 @@
 """Sending chunks of datasets to worker threads."""
 
-import collections
-import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import starmap
 from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Int
-from tqdm import tqdm
 
 from prml_jax.batch.blas import one_blas_thread
 from prml_jax.batch.placement import Placement
+from prml_jax.batch.progress import Progress
+from prml_jax.batch.threads import in_threads
 
 Result = TypeVar("Result")
-QUIET_SECONDS = 5
+# Floats. Work on no more than this is soon over, and a thread would add a fifth to its time.
+BRIEF_FOOTPRINT = 2**18
 
 
 def map_chunks(
@@ -22,7 +22,7 @@ def map_chunks(
     kinds: Int[np.ndarray, " B"],
     footprint: Callable[[int], int],
     placement: Placement,
-    progress: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
     *,
     cheap: bool = False,
     inputs: Callable[[int], int] = lambda _: 0,
@@ -37,51 +37,29 @@ def map_chunks(
     runs = np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else []
     groups = [(kind, run, footprint(kind)) for run in runs if (kind := int(kinds[run[0]])) >= 0]
     workers = placement.workers(max((size for _, _, size in groups), default=1))
-    chunks = []
+    firsts, others = [], []
     # Large kinds go first, so that small chunks even out the threads at the end.
     for kind, members, size in reversed(groups):
         shares = 1 if cheap or placement.vectorised or workers == 1 else 2 * workers
-        length = min(placement.chunk_size(size, inputs(kind)), -(-len(members) // shares))
-        chunks += [(members[at : at + length], kind) for at in range(0, len(members), length)]
+        shares = max(shares, -(-len(members) // placement.chunk_size(size, inputs(kind))))
+        # Chunks of equal length share one program on an accelerator.
+        first, *rest = np.array_split(members, min(shares, len(members)))
+        firsts.append((first, kind))
+        others += [(some, kind) for some in rest]
+    # With one chunk of each kind in front, their programs compile side by side.
+    chunks, progress = firsts + others, progress or Progress()
 
     def placed(members: np.ndarray, kind: int) -> Result:
         with placement.entered():
             return work(members, kind)
 
+    brief = len(chunks) == 1 and (cheap or groups[0][2] * len(chunks[0][0]) <= BRIEF_FOOTPRINT)
     with one_blas_thread():
-        for (members, _), result in zip(chunks, _in_threads(placed, chunks, workers), strict=True):
-            if progress is not None:
-                progress(len(members))
+        results = (
+            starmap(placed, chunks)
+            if brief
+            else in_threads(placed, chunks, workers, progress.update)
+        )
+        for (members, _), result in zip(chunks, results, strict=True):
+            progress.update(len(members))
             yield result
-
-
-def _in_threads(work: Callable[..., Result], tasks: list[tuple], workers: int) -> Iterator[Result]:
-    if len(tasks) <= 1 or workers == 1:
-        yield from (work(*task) for task in tasks)
-        return
-    # A bounded queue keeps finished results from piling up, and lets an interrupt end the run.
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="prml-jax")
-    pending: collections.deque[Future[Result]] = collections.deque()
-    try:
-        for task in tasks:
-            pending.append(pool.submit(work, *task))
-            if len(pending) > 16 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def progress_bar(total: int | None, shown: bool) -> tqdm:
-    """A bar on stderr that appears only once the work has proved long."""
-    shown = shown and sys.stderr is not None
-    if shown and sys.stderr.isatty():
-        style: dict = {"leave": False}
-    else:
-        style = {
-            "mininterval": QUIET_SECONDS,
-            "bar_format": "{n_fmt}/{total_fmt} fits after {elapsed}\n",
-            "leave": False,
-        }
-    return tqdm(total=total, unit=" fits", disable=not shown, delay=QUIET_SECONDS, **style)

@@ -17,6 +17,7 @@ from prml_jax.batch import programs
 from prml_jax.batch.buckets import pad_axis
 from prml_jax.batch.memory import total_bytes
 from prml_jax.batch.packing import Packed, pack, unpack
+from prml_jax.batch.threads import stop_if_abandoned, wait_for
 from prml_jax.iterate import LARGEST_COUNT
 
 # A CPU's chunk, in bytes and in datasets; and an accelerator's, in datasets.
@@ -25,13 +26,15 @@ LOOP_BYTES, LONGEST_LOOP, WIDEST_VECTOR = 2**26, 128, 2**14
 HOST_BYTES = 2**29
 # Floats. Larger chunks reach a GPU several times more slowly.
 LARGEST_TRANSFER = 20 * 2**20
+# Floats. On so few, an accelerator's time goes on launching kernels, and narrowing gains nothing.
+FREE_LANES = 2**22
 MOST_LOADERS = 8
 # Two programs on an accelerator fill each other's pauses. More would only hold more memory.
 _RUNNING = threading.Semaphore(2)
 
 
 @functools.cache
-def _cores() -> int:
+def cores() -> int:
     return joblib.cpu_count()
 
 
@@ -67,7 +70,7 @@ class Placement:
         """Threads that feed chunks. On an accelerator, most of them load while it computes."""
         if len(self.devices) > 1 and not self.vectorised:
             return 1
-        most = min(_cores() + 1, MOST_LOADERS) if self.vectorised else _cores()
+        most = min(cores() + 1, MOST_LOADERS) if self.vectorised else cores()
         return max(1, min(most, self.total_floats() // (2 * footprint)))
 
     def chunk_size(self, footprint: int, inputs: int = 0) -> int:
@@ -77,7 +80,7 @@ class Placement:
             budget, longest = total_bytes(self.devices[0]) // 8, WIDEST_VECTOR
         size = _power_of_two_within(budget // (footprint * self.dtype.itemsize), longest)
         while self.vectorised and size >= 4 and size * inputs > LARGEST_TRANSFER:
-            size //= 4  # the widths that `_call` compiles
+            size //= 4  # the widths that `_arguments` pads to
         return size * len(self.devices)
 
     @contextlib.contextmanager
@@ -87,47 +90,72 @@ class Placement:
             yield
 
     def map(
-        self, function: Callable, chunk: PyTree, shared: PyTree, footprint: int, **options: Any
+        self,
+        function: Callable,
+        chunk: PyTree,
+        shared: PyTree,
+        footprint: int,
+        meanwhile: Any = None,
+        **options: Any,
     ) -> PyTree:
-        """`function(*member, *shared, **options)` for each member of `chunk`, stacked."""
+        """`function(*member, *shared, **options)` for each member of `chunk`, stacked.
+
+        `meanwhile` may `prepare` the next program, and is called only if this one is not ready.
+        """
         how = function, tuple(options.items()), self.devices, self.vectorised
-        run = functools.partial(programs.run, how)
         size, capacity = len(jax.tree.leaves(chunk)[0]), self.chunk_size(footprint)
         if size <= capacity:
-            return self._call(run, chunk, shared, size, capacity)
+            return self._call(how, chunk, shared, footprint, meanwhile)
         parts = [
-            self._call(run, part, shared, min(capacity, size - start), capacity)
-            for start in range(0, size, capacity)
-            for part in [select(chunk, slice(start, start + capacity))]
+            self._call(how, select(chunk, slice(at, at + capacity)), shared, footprint, meanwhile)
+            for at in range(0, size, capacity)
         ]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
-    def _call(
-        self, run: Callable, chunk: PyTree, shared: PyTree, size: int, capacity: int
-    ) -> PyTree:
-        n_devices = len(self.devices)
-        length = capacity // n_devices
+    def prepare(
+        self, function: Callable, chunk: PyTree, shared: PyTree, footprint: int, **options: Any
+    ) -> None:
+        """Load or compile the program that `map` would run."""
+        how = function, tuple(options.items()), self.devices, self.vectorised
+        first = select(chunk, slice(self.chunk_size(footprint)))
+        with self.entered():
+            programs.compiled(how, self._arguments(first, shared, footprint))
+
+    def _arguments(self, chunk: PyTree, shared: PyTree, footprint: int) -> tuple:
+        size, n_devices = len(jax.tree.leaves(chunk)[0]), len(self.devices)
+        length = self.chunk_size(footprint) // n_devices
         if self.vectorised:
             # Idle lanes cost arithmetic here, so a short chunk takes a narrower program.
-            while length >= 4 * max(-(-size // n_devices), 1):
+            while length >= 4 * max(-(-size // n_devices), 1) and length * footprint > FREE_LANES:
                 length //= 4
-        counts = np.array(
-            [min(max(size - length * at, 0), length) for at in range(n_devices)], "i4"
-        )
+        counts = [min(max(size - length * at, 0), length) for at in range(n_devices)]
+        chunk = jax.tree.map(lambda x: pad_axis(self._cast(x), 0, length * n_devices), chunk)
+        arguments = np.array(counts, "i4"), chunk, pack(jax.tree.map(self._cast, shared), np)
+        if self.vectorised and n_devices == 1:
+            return jax.block_until_ready(jax.device_put(arguments))
+        return arguments
+
+    def _call(
+        self, how: tuple, chunk: PyTree, shared: PyTree, footprint: int, meanwhile: Callable | None
+    ) -> PyTree:
+        stop_if_abandoned()
+        size = len(jax.tree.leaves(chunk)[0])
         with self.entered():
-            chunk = jax.tree.map(lambda x: pad_axis(self._cast(x), 0, length * n_devices), chunk)
-            results = self._run(run, counts, chunk, pack(jax.tree.map(self._cast, shared), np))
+            arguments = self._arguments(chunk, shared, footprint)
+            program = programs.compiled(how, arguments, meanwhile)
+            with _RUNNING if self.vectorised else contextlib.nullcontext():
+                results = program(*arguments)
+                if size == 1:  # in a chunk of several, each is small
+                    wait_for(results.rows[0])
+                jax.block_until_ready(results)
         # A view of a few results would keep the whole chunk's alive.
-        rows = [np.array(np.asarray(x)[:size], copy=size < length or None) for x in results.rows]
+        rows = [np.array(np.asarray(x)[:size], copy=size < len(x) or None) for x in results.rows]
         return unpack(Packed(rows, results.layout))
 
-    def _run(self, run: Callable, *arguments: PyTree) -> Packed:
-        if not self.vectorised:
-            return run(*arguments)
-        if len(self.devices) == 1:
-            arguments = jax.block_until_ready(jax.device_put(arguments))
-        with _RUNNING:
-            return jax.block_until_ready(run(*arguments))
+    @property
+    def name(self) -> str:
+        """Such as "cpu:0", or "gpu:0,gpu:1"."""
+        return ",".join(map(device_name, self.devices))
 
     def _cast(self, value: Any) -> Any:
         """One dtype for each kind of value, so that no spelling of an argument compiles anew."""
@@ -163,7 +191,7 @@ def _devices(choice: Any, every: bool) -> tuple[Any, ...]:
 def device_name(choice: Any) -> Any:
     """`choice` with each JAX device, which can be neither copied nor saved, named as text."""
     if isinstance(choice, jax.Device):
-        return f"{choice.platform}:{jax.local_devices(backend=choice.platform).index(choice)}"
+        return f"{choice.platform}:{choice.client.local_devices().index(choice)}"
     return [device_name(item) for item in choice] if isinstance(choice, list | tuple) else choice
 
 

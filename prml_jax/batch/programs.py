@@ -1,6 +1,5 @@
 """Compiling a function of one dataset into a program over a chunk of them."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,9 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
+from prml_jax.batch import store
 from prml_jax.batch.packing import Packed, pack, unpack
+from prml_jax.batch.threads import beside
 from prml_jax.numerics import compiler
 
 
@@ -47,6 +48,7 @@ def program(
     options: tuple[tuple[str, Any], ...],
     devices: tuple[Any, ...],
     vectorised: bool,
+    suffix: str = "",
 ) -> jax.stages.Wrapped:
     """`function(*member, *shared, **options)` over a chunk, which several devices split evenly.
 
@@ -57,7 +59,10 @@ def program(
     def member(own: tuple, shared: Packed) -> Packed:
         return pack(function(*own, *unpack(shared), **dict(options)), jnp)
 
-    mapped = functools.partial(_vectorised if vectorised else _looped, member)
+    def mapped(*arguments: PyTree) -> PyTree:
+        return (_vectorised if vectorised else _looped)(member, *arguments)
+
+    mapped.__name__ = getattr(function, "__name__", "") + suffix
     if len(devices) > 1:
         split = PartitionSpec("datasets")
         mapped = jax.shard_map(
@@ -67,13 +72,29 @@ def program(
             out_specs=split,
             check_vma=False,
         )
-    return jax.jit(
-        mapped, compiler_options=compiler.TUNED if devices[0].platform == "cpu" else None
-    )
+    return jax.jit(mapped, compiler_options=compiler.options_for(devices[0].platform))
 
 
-def run(how: tuple, *arguments: PyTree) -> Packed:
-    """`program(*how)(*arguments)`, compiled once for each shape of the arguments."""
+def compiled(
+    how: tuple, arguments: tuple, meanwhile: Callable[[], object] | None = None
+) -> Callable[..., Packed]:
+    """`program(*how)`, compiled once for each shape of the arguments.
+
+    If it is not in memory, `meanwhile` runs in another thread while it is loaded or compiled.
+    """
+    function, options, devices, vectorised = how
     places = tuple(x.sharding for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array))
-    key = how, compiler.signature(arguments), places
-    return compiler.cached(key, lambda: (program(*how).lower(*arguments).compile(), ()))(*arguments)
+    shapes = compiler.signature(arguments)
+
+    def compile(suffix: str) -> compiler.Program:
+        return compiler.Program.of(program(*how, suffix).lower(*arguments).compile())
+
+    def fetch() -> compiler.Program:
+        # The store's key covers the package's source, and no other.
+        if not getattr(function, "__module__", "").startswith("prml_jax."):
+            return compile("")
+        flags = compiler.options_for(devices[0].platform)
+        description = function, options, vectorised, repr(shapes), repr(places), flags
+        return store.stored(description, devices, compile)
+
+    return compiler.cached((how, shapes, places), lambda: beside(meanwhile, fetch))

@@ -52,7 +52,7 @@ def compiled(
 
 def _compile(
     build: Callable[[], Callable[..., Any]], like: tuple[Any, ...], passes: int
-) -> tuple[jax.stages.Compiled, tuple]:
+) -> compiler.Program:
     """Like `jit`, but safe for NumPy arrays that are captured both with and without float64.
 
     While any trace holds a captured NumPy array, JAX reuses that conversion of it in every other
@@ -85,7 +85,7 @@ def _compile(
 
     work = passes * sum(x.size for x in jax.tree.leaves((jaxpr.consts, like)))
     executable = finish(jax.jit(run).lower(jaxpr.consts, *like), hasty=work < _LITTLE_WORK)
-    return executable, (jaxpr.consts,)
+    return compiler.Program.of(executable, jaxpr.consts)
 
 
 def _forget_traces() -> None:

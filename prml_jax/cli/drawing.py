@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from prml_jax import plot
-from prml_jax.archive.atomic import replacing
+from prml_jax.atomic import replacing
 from prml_jax.cli import rows as table_rows
 from prml_jax.cli import tables
 from prml_jax.cli.flags import Matching, split

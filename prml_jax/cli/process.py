@@ -10,16 +10,21 @@ from typing import Any
 
 import typer
 
-from prml_jax.cli import cache, startup
+from prml_jax.cli import startup
 from prml_jax.cli.commands import app
 from prml_jax.cli.messages import say
+
+INTERRUPTED = 130
 
 
 def main() -> None:
     """The `prml-jax` program: `run`, with settings that suit a process of its own."""
-    cache.enable()
     startup.hasten()
     status = run(sys.argv[1:])
+    if status == INTERRUPTED:
+        # A compiled program may still be running, and tearing Python down under it can crash.
+        sys.stdout.flush()
+        os._exit(status)
     gc.freeze()  # spares a last collection
     sys.exit(status)
 
@@ -31,7 +36,6 @@ def run(arguments: Sequence[str]) -> int:
             stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
-        warnings.filterwarnings("always", cache.UNREADABLE)
         try:
             return app(list(arguments) or ["--help"], "prml-jax", standalone_mode=False) or 0
         except Exception as error:
@@ -53,5 +57,4 @@ def _cause(error: Exception) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    if not cache.repair(str(message)):
-        say(f"warning: {message}")
+    say(f"warning: {message}")

@@ -11,7 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from prml_jax.batch.placement import device_name, place
+from prml_jax.batch.choice import Cost, choose
+from prml_jax.batch.placement import device_name
+from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Results
 from prml_jax.data.datasets import Datasets, Schema, one_dataset
 from prml_jax.data.parameters import COUNT, FLAG, NOT_NEGATIVE, Rule, require_all
@@ -34,6 +36,10 @@ OF_ANY_LENGTH = (
 )
 # Up to this many cells, looking at a table first spares a hopeless one its compilation.
 SMALL_TABLE = 2**20
+
+
+def cost_of(family: Family, data: Datasets) -> Cost:
+    return family.cost(np.repeat(data.ragged.sizes, data.schema.n_targets), data.X.shape[1])
 
 
 def cause_of_failure(family: Family, data: Datasets, dataset: int, status: int) -> str:
@@ -71,7 +77,7 @@ class Estimator(BaseEstimator):
         return family.with_targets(with_weights(data, sample_weight), y)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        family, placement = self._checked_family(), place(self.device, self.dtype)
+        family = self._checked_family()
         data = self._labelled(family, one_dataset(X), y, sample_weight)
         require_frequencies(data)
         if data.X.size < SMALL_TABLE and (reason := family.why_unfittable(data, 0, False)):
@@ -83,10 +89,13 @@ class Estimator(BaseEstimator):
             and self._is_start_for(family, data)
         ):
             start = Start(self._results, np.arange(len(self._results)))
-        results = family.fit(Job(data, placement, start))
+        placement = choose(self.device, self.dtype, data.X, cost_of(family, data))
+        with Progress(data.schema.n_targets, shown=True) as progress:
+            results = family.fit(Job(data, placement, start, progress))
         statuses = results.column(lambda outcome: outcome.info.status)
         if not is_usable(statuses).all():
             raise ValueError(cause_of_failure(family, data, 0, statuses.max()))
+        self._device = placement.name
         self._adopt(results, data.schema)
         warn_of(statuses, stacklevel=3, texts=family.warnings)
         return self
@@ -145,7 +154,8 @@ class Estimator(BaseEstimator):
         self._check_columns(data)
         if finite:
             data.require_finite(chosen, self._family.allows_gaps)
-        return Query(data, chosen, self._results, self._schema, place(self.device, self.dtype))
+        placement = choose(self.device, self.dtype, data.X, Cost())
+        return Query(data, chosen, self._results, self._schema, placement)
 
     def _apply(self, method: str, X: Any, *options: Any) -> Any:
         query = self._query(X)
@@ -154,6 +164,12 @@ class Estimator(BaseEstimator):
     def _scores(self, query: Query, y: Any, sample_weight: Any) -> np.ndarray:
         data = self._labelled(self._family, query.data, y, sample_weight)
         return self._family.score(query._replace(data=data))
+
+    @property
+    def device_(self) -> str | None:
+        """Where the fit ran, such as "cpu:0". None for a model that was loaded from a file."""
+        self._require_fitted()
+        return getattr(self, "_device", None)
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -26,7 +26,7 @@ class FactorAnalysis(LatentEstimator):
         tol: EM stops when two steps in a row each gain less than this, in nats.
         max_iter: the most EM steps.
         warm_start: start EM from the last fit.
-        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        device: a JAX device or a name such as "gpu:1". None chooses by the size of the job.
         dtype: None means float64, or float32 on a TPU.
 
     Attributes:

@@ -36,7 +36,7 @@ class PPCAImputer(OneToOneFeatureMixin, TransformerMixin, FillingEstimator):
 
     Args:
         bounds: (lower, upper) for the fills. Each is None, a number, or one for each column.
-        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        device: a JAX device or a name such as "gpu:1". None chooses by the size of the job.
         dtype: None means float64, or float32 on a TPU.
 
     Attributes:

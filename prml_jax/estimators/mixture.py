@@ -27,7 +27,7 @@ class MixturePPCA(DensityEstimator):
         tol: EM stops when two steps in a row each gain less than this, in nats.
         max_iter: the most EM steps after the starts have been compared.
         warm_start: start EM from the last fit, and from nowhere else.
-        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        device: a JAX device or a name such as "gpu:1". None chooses by the size of the job.
         dtype: None means float64, or float32 on a TPU.
 
     Attributes:

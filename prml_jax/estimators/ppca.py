@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import pandas as pd
 
-from prml_jax.batch.placement import place
+from prml_jax.batch.choice import Cost, choose
 from prml_jax.data.datasets import Schema, one_dataset
 from prml_jax.data.parameters import COUNT, FLAG, one_of
 from prml_jax.data.weights import with_weights
@@ -83,7 +83,9 @@ class PPCA(LatentEstimator):
         data.require_finite(np.zeros(1, int), gaps=True)
         seen = seen.followed_by(data.X, data.weights)
         self.fit(pd.DataFrame(seen.X, columns=data.names, copy=False), None, seen.weights)
-        self._seen = seen.condensed(self._results[0], place(self.device, self.dtype))
+        self._seen = seen.condensed(
+            self._results[0], choose(self.device, self.dtype, seen.X, Cost())
+        )
         return self
 
     def _make_family(self) -> PPCAFamily:

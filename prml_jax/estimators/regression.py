@@ -105,7 +105,7 @@ class RVR(Regressor, SparseEstimator):
             ten-thousandth of this, since it can be crossing a plateau.
         max_iter: the most rounds of the solver.
         warm_start: start from the last fit's vectors and noise.
-        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        device: a JAX device or a name such as "gpu:1". None chooses by the size of the job.
         dtype: None means float64, or float32 on a TPU.
 
     Attributes:
@@ -186,7 +186,7 @@ class GPR(Regressor):
         likelihood: "gaussian", or "student" to discount outliers. "auto" takes Student's t only if
             that explains the residuals much better.
         noise_variance: fix the noise at this. None learns it.
-        device: a JAX device or a name such as "gpu:1". None means JAX's default.
+        device: a JAX device or a name such as "gpu:1". None chooses by the size of the job.
         dtype: None means float64, or float32 on a TPU.
 
     Attributes:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prml_jax.batch.buckets import row_buckets
+from prml_jax.batch.choice import Cost
 from prml_jax.batch.placement import Placement, select
 from prml_jax.batch.results import Part, Results
 from prml_jax.batch.rows import release_pages
@@ -20,6 +21,9 @@ from prml_jax.families.jobs import Job, Outcome, Query, Shift
 from prml_jax.families.protocol import Family
 from prml_jax.iterate import Info
 from prml_jax.ppca.data import Data, Params, prepare, standardize
+
+# The cores that an H100 matches on one large table with gaps, and on a batch of small ones.
+ACCELERATOR_CORES = 8, 60
 
 
 def scaled_data(
@@ -58,9 +62,14 @@ def has_gaps(stack: Float[np.ndarray, "n rows D"]) -> np.ndarray:
     return np.asarray(xp.isnan(stack.reshape(len(stack), -1).max(1)))
 
 
-def table_lengths(data: Datasets, width: int) -> Int[np.ndarray, " B"]:
-    D = data.X.shape[1]
-    return row_buckets(np.maximum(data.ragged.sizes, width), lambda N: 1e-7 * N * D)
+def table_seconds(N: np.ndarray, D: int) -> np.ndarray:
+    """A rough cost of one fit on one core."""
+    return 1e-7 * N * D
+
+
+def table_lengths(job: Job, width: int) -> Int[np.ndarray, " B"]:
+    sizes, D = np.maximum(job.data.ragged.sizes, width), job.data.X.shape[1]
+    return row_buckets(sizes, lambda N: table_seconds(N, D), (), job.placement.vectorised)
 
 
 def table_footprint(length: Any, D: int, width: int) -> Any:
@@ -103,12 +112,16 @@ class Density(Family):
     def footprint(self, n_rows: int, n_columns: int) -> int:
         return table_footprint(n_rows, n_columns, self.width(n_columns))
 
+    def cost(self, sizes: np.ndarray, n_columns: int) -> Cost:
+        total = table_seconds(sizes, n_columns).sum()
+        return Cost(total, total / ACCELERATOR_CORES[len(sizes) > 1], len(sizes))
+
     def can_start_from(self, earlier: Family) -> bool:
         return earlier == self
 
     def fit(self, job: Job) -> Results:
         D = job.data.X.shape[1]
-        lengths = table_lengths(job.data, self.checked_width(D))
+        lengths = table_lengths(job, self.checked_width(D))
         work = functools.partial(self.fit_chunk, job)
         return job.run(work, lengths, lambda length: self.footprint(length, D))
 

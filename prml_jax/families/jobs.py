@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from prml_jax.batch.chunks import map_chunks
 from prml_jax.batch.placement import Placement
+from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Part, Results
 from prml_jax.batch.rows import map_rows, take_rows
 from prml_jax.data.datasets import Datasets, Schema
@@ -58,7 +59,7 @@ class Job:
     data: Datasets
     placement: Placement
     start: Start | None = None
-    progress: Callable[[int], object] | None = None
+    progress: Progress = dataclasses.field(default_factory=Progress)
 
     def run(
         self,

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from prml_jax.batch.choice import Cost
 from prml_jax.batch.placement import Placement, select
 from prml_jax.batch.results import Part, Results
 from prml_jax.data.datasets import Datasets, Schema
@@ -20,6 +20,7 @@ from prml_jax.families.latent import CERTIFICATE, Latent, ScaledModel
 from prml_jax.families.protocol import Certificate
 from prml_jax.families.streaming import fit_in_tiles, tile_length
 from prml_jax.iterate import Info, is_usable
+from prml_jax.numerics import loops
 from prml_jax.numerics.linalg import ELEMENTWISE_LIMIT
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import bayesian, inference
@@ -39,7 +40,7 @@ def _warm_start(earlier: ScaledModel, data: Data, scale: Array, rank: Int[Array,
     gain = inference.condition(warm, data)[1] - inference.condition(cold, data)[1]
     # EM never revives a component that has no length.
     better = (data.weights @ gain > 0) & ((warm.loadings != 0).any(0).sum() == rank)
-    return optax.tree.where(better, warm, cold)
+    return loops.where(better, warm, cold)
 
 
 @on_any_device
@@ -103,9 +104,14 @@ class PPCAFamily(Latent):
             return super().width(n_columns)
         return int(min(ELEMENTWISE_LIMIT, n_columns - 1))
 
+    def cost(self, sizes: np.ndarray, n_columns: int) -> Cost:
+        cost = super().cost(sizes, n_columns)
+        # Processes that share a table must choose alike, whatever rows each holds.
+        return cost._replace(core_seconds=np.inf) if self.across_processes else cost
+
     def fit(self, job: Job) -> Results:
         D = job.data.X.shape[1]
-        lengths = density.table_lengths(job.data, self.checked_width(D))
+        lengths = density.table_lengths(job, self.checked_width(D))
 
         def work(datasets: np.ndarray, length: int) -> Iterator[Part]:
             if length != IN_TILES:

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax import gp
 from prml_jax.batch.buckets import column_bucket, pad_axis, row_buckets
+from prml_jax.batch.choice import Cost
 from prml_jax.batch.results import Part, Results
 from prml_jax.data.datasets import Schema
 from prml_jax.data.parameters import COUNT, generator, require
@@ -24,6 +25,10 @@ from prml_jax.rvm.twin import Training
 ANCHORS = 256
 # Padded lengths beyond which a fit has other components, or inducing points.
 BORDERS = (dense.FEW_ROWS, dense.MOST_ROWS, fitting.MANY_ROWS)
+# The cores that an H100 matches on a batch of RVM regressions, which is assumed for this model too.
+ACCELERATOR_CORES = 20
+# The Kalman filter takes its rows in turn, with a few dozen kernels of 4 µs for each.
+FILTER_SECONDS_A_ROW = 1e-4
 
 
 def footprint(N: int, D: int) -> int:
@@ -34,6 +39,12 @@ def footprint(N: int, D: int) -> int:
 
 def seconds(N: np.ndarray, D: int) -> np.ndarray:
     return 5e-6 * N if D == 1 else 2e-9 * np.minimum(N, dense.MOST_ROWS) ** 2 * (N + 200)
+
+
+def cost(sizes: np.ndarray, D: int) -> Cost:
+    total = seconds(sizes, D).sum()
+    in_turn = FILTER_SECONDS_A_ROW * sizes.max() * (D == 1)
+    return Cost(total, total / ACCELERATOR_CORES + in_turn, len(sizes))
 
 
 def padded(chunk: gp.Dataset) -> gp.Dataset:
@@ -133,6 +144,9 @@ class ProcessFamily(Supervised):
     def footprint(self, n_rows: int, n_columns: int) -> int:
         return footprint(n_rows, column_bucket(n_columns))
 
+    def cost(self, sizes: np.ndarray, n_columns: int) -> Cost:
+        return cost(sizes, n_columns)
+
     def can_start_from(self, earlier: Family) -> bool:
         return False
 
@@ -146,7 +160,7 @@ class ProcessFamily(Supervised):
             yield members, Outcome(process, info, shift, to_keep(chunk))
 
         sizes = np.repeat(job.data.ragged.sizes, job.data.schema.n_targets)
-        lengths = row_buckets(sizes, lambda N: seconds(N, D), BORDERS)
+        lengths = row_buckets(sizes, lambda N: seconds(N, D), BORDERS, job.placement.vectorised)
         return job.run(work, lengths, lambda N: self.footprint(N, D))
 
     @property

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float, Int, PyTree
 
+from prml_jax.batch.choice import Cost
 from prml_jax.batch.results import Results
 from prml_jax.data.datasets import Datasets, Schema
 from prml_jax.families.jobs import Job, Outcome, Query
@@ -49,6 +50,9 @@ class Family(Protocol):
 
     def footprint(self, n_rows: int, n_columns: int) -> int:
         """The floats that one fit needs at its peak."""
+
+    def cost(self, sizes: Int[np.ndarray, " fits"], n_columns: int) -> Cost:
+        """Of fits to datasets of these sizes."""
 
     def can_start_from(self, earlier: "Family") -> bool:
         """Whether a fit by `earlier`, to the same columns, can be a warm start."""

@@ -11,7 +11,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.batch.buckets import column_bucket, pad_axis, row_buckets
-from prml_jax.batch.placement import Placement, select
+from prml_jax.batch.choice import Cost
+from prml_jax.batch.placement import select
 from prml_jax.batch.results import Part, Results
 from prml_jax.check import positive
 from prml_jax.data.datasets import Schema
@@ -30,10 +31,15 @@ from prml_jax.rvm.machines import Choice
 from prml_jax.rvm.model import Settings, SparseModel
 from prml_jax.rvm.objectives import log_evidence_of_variances
 from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.solver.capacity import Capacity
 from prml_jax.rvm.twin import choose
 
 # The pruned bases that are nearest to entering are checked along with the kept ones.
 CHALLENGERS = 4
+# On one input, and on several.
+MOST_SECONDS_A_ROW = 1e-5, 1e-3
+# A fit by the Laplace approximation is this many regressions' work. An H100 matches so many cores.
+BY_LAPLACE = 8, 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +61,20 @@ class Sparse(Supervised):
         twin = self.design.twin and process.footprint(n_rows, column_bucket(n_columns))
         return max(3 * n_rows * M + M * min(M, 2 * n_rows) + 8 * slots * M, twin or 0)
 
+    def cost(self, sizes: np.ndarray, n_columns: int) -> Cost:
+        plan, seconds = self.design.plan(self.likelihood), self.design.seconds(sizes, n_columns)
+        if plan.kernel:
+            # Many rows have only some candidates, and a curve a thin root.
+            seconds = np.minimum(seconds, sizes * MOST_SECONDS_A_ROW[n_columns > 1])
+        work, cores = (1, process.ACCELERATOR_CORES) if plan.gaussian else BY_LAPLACE
+        n_programs = len(np.unique(np.searchsorted(plan.borders, sizes))) if len(sizes) > 1 else 1
+        own = Cost(total := work * seconds.sum(), total / cores, len(sizes), n_programs)
+        if not self.design.twin:
+            return own
+        return own.plus(
+            process.cost(sizes, n_columns)._replace(n_fits=0, n_programs=2 * n_programs)
+        )
+
     def can_start_from(self, earlier: Family) -> bool:
         if not isinstance(earlier, Sparse) or earlier.likelihood != self.likelihood:
             return False
@@ -69,13 +89,11 @@ class Sparse(Supervised):
 
         def work(members: np.ndarray, length: int) -> Iterator[Part]:
             loaded, shift = load(job, members, length, *shifts)
-            padded, twins, choices = self._consult_twin(on, design.padded(loaded))
+            padded, twins, choices = self._consult_twin(job, design.padded(loaded))
             for some, earlier in job.by_start(members):
                 start = earlier and design.start(earlier, select(shift, some))
                 dataset, choice = _some((padded, choices), some, len(members))
-                for places, (model, info) in self._fit_chunk(
-                    on, (dataset, start, choice), length, D
-                ):
+                for places, (model, info) in self._fit_chunk(job, (dataset, start, choice), length):
                     own, own_shift, twin = _some((loaded, shift, twins), some[places], len(members))
                     training = design.training(own, model, self.likelihood)
                     yield (
@@ -88,17 +106,26 @@ class Sparse(Supervised):
             design.plan(self.likelihood).borders,
         )
         borders = tuple(sorted({*borders, *process.BORDERS})) if design.twin else borders
-        lengths = row_buckets(sizes, lambda N: design.seconds(N, D), borders)
+        lengths = row_buckets(sizes, lambda N: design.seconds(N, D), borders, on.vectorised)
         return job.run(work, lengths, lambda N: self.footprint(N, D))
 
-    def _consult_twin(self, on: Placement, chunk: Dataset) -> tuple[Dataset, Any, Choice | None]:
+    def _consult_twin(self, job: Job, chunk: Dataset) -> tuple[Dataset, Any, Choice | None]:
         """The chunk with its outliers discounted, the twins to keep, and each dataset's choice."""
         design, labels = self.design, not self.likelihood.is_gaussian
         if not (isinstance(design, NamedKernel) and design.twin):
             return chunk, None, None
-        size = process.footprint(*chunk.inputs.shape[1:])
+        on, (n, N, padded_D), D = job.placement, chunk.inputs.shape, job.data.X.shape[1]
+
+        def prepare_fit() -> None:
+            capacities = design.plan(self.likelihood, on.dtype).capacities
+            gamma, no = np.zeros((n, padded_D)) if design.chooses_width else None, np.zeros(n, bool)
+            blank = chunk, None, Choice._make([gamma, no, np.zeros(n), no])
+            self._at_capacity(on.prepare, blank, D, next(capacities(N, D, design.n_bases(N, D), 0)))
+
+        size, options = process.footprint(N, padded_D), {"kernel": design.kernel.name}
+        meanwhile = prepare_fit if job.start is None else None
         twins, choice = on.map(
-            choose, (chunk,), (design.twin,), size, kernel=design.kernel.name, labels=labels
+            choose, (chunk,), (design.twin,), size, meanwhile, labels=labels, **options
         )
         if not design.chooses_width:
             choice = choice._replace(gamma=None, n_vectors=0 * choice.n_vectors)
@@ -106,8 +133,9 @@ class Sparse(Supervised):
             return chunk, None, choice
         return chunk._replace(weights=chunk.weights * twins.precisions), twins, choice
 
-    def _fit_chunk(self, on: Placement, chunk: tuple, N: int, D: int) -> Iterator[Part]:
+    def _fit_chunk(self, job: Job, chunk: tuple, N: int) -> Iterator[Part]:
         """Fit at each capacity in turn, for as long as any dataset needs more."""
+        on, D = job.placement, job.data.X.shape[1]
         (dataset, start, choice), n_bases = chunk, self.design.n_bases(N, D)
         plan = self.design.plan(self.likelihood, on.dtype)
         least = start.alpha.shape[1] if start else 0
@@ -116,15 +144,22 @@ class Sparse(Supervised):
         for capacity in plan.capacities(N, D, n_bases, least):
             if not len(places := np.flatnonzero(pending & (expected <= capacity.slots))):
                 continue
-            footprint = self.footprint(N, D, capacity.slots)
-            on.require(footprint, f"a model with {capacity.slots:,} bases")
-            function, shared, options = self.design.program(N, D, capacity)
-            options |= {"likelihood": self.likelihood, "solver": self.solver}
-            some, shared = _some(chunk, places, size), (self.settings, *shared)
-            model, info = on.map(function, some, shared, footprint, **options)
+            on.require(
+                self.footprint(N, D, capacity.slots), f"a model with {capacity.slots:,} bases"
+            )
+            job.progress.stage = f"with room for {capacity.slots:,} bases"
+            model, info = self._at_capacity(on.map, _some(chunk, places, size), D, capacity)
             pending[places] = again = info.status >= Status.SLOTS_FULL
             if not again.all():
                 yield _some((places, (model, info)), np.flatnonzero(~again), len(places))
+
+    def _at_capacity(self, run: Callable, chunk: tuple, D: int, capacity: Capacity) -> Any:
+        """`run` is a placement's `map` or `prepare`."""
+        N = chunk[0].weights.shape[1]
+        function, shared, options = self.design.program(N, D, capacity)
+        options |= {"likelihood": self.likelihood, "solver": self.solver}
+        footprint = self.footprint(N, D, capacity.slots)
+        return run(function, chunk, (self.settings, *shared), footprint, **options)
 
     def apply(
         self, query: Query, function: Callable, *shapes: tuple, shared: Callable = lambda _: ()

@@ -146,6 +146,11 @@ def _em_from(
             errors, share = start.predictive.rescaled(ratio), start.counts / counts
             own = model.params._replace(noise_variance=params.noise_variance + 0 * params.mean)
             uncertainty = errors.uncertainty * share[:, None]
+            if errors.blocks is not None:
+                turn = np.linalg.lstsq(errors.params.loadings, W)[0]
+                errors = errors._replace(
+                    blocks=errors.blocks._replace(untied=errors.blocks.untied @ turn)
+                )
             model = model._replace(predictive=errors._replace(params=own, uncertainty=uncertainty))
         return model, info._replace(
             status=status, objective=info.objective - counts @ np.log(scale)

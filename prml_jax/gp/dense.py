@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
@@ -193,7 +192,7 @@ def grid(
             shortened = step / jnp.maximum(jnp.abs(B @ step).max() / LONGEST_STEP, 1)
             new = _Mode(z, value, shortened, slope @ step / 2, root, value - log_det / 2)
             shorter = best._replace(step=best.step / 3, promised=best.promised / 3)
-            return optax.tree.where(
+            return loops.where(
                 (value > best.value) & jnp.isfinite(log_det), new, shorter
             ), count + 1
 
@@ -213,7 +212,7 @@ def grid(
             jnp.isnan(own_widths), mode.log_evidence > earlier.log_evidence, own_widths == 1
         )
         keep = (at == 1) & ~better
-        best = optax.tree.where(keep, best, (mode, separate))
+        best = loops.where(keep, best, (mode, separate))
         return best, best
 
     zero = jnp.zeros((), dtype)

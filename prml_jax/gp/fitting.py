@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.nn import logsumexp, softmax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -14,6 +13,7 @@ from prml_jax.gp import dense, kalman, model, student
 from prml_jax.gp.model import Components, Dataset, Process, Sums
 from prml_jax.gp.rows import Standardised, count_readings, in_order, roughness, standardise
 from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.numerics import loops
 from prml_jax.numerics.floats import at_floor, column_moments, epsilon, noise_floor, positive_or
 from prml_jax.numerics.tracing import on_any_device
 
@@ -179,7 +179,7 @@ def _with_best_noise(
     def step(state: tuple) -> tuple[tuple, Array, Array]:
         gaussian, _, precisions, heavy = state
         fitted, squares, left_out = a_round(precisions, heavy)
-        gaussian = optax.tree.where(heavy, gaussian, fitted)
+        gaussian = loops.where(heavy, gaussian, fitted)
         # A narrow kernel can pass through an outlier, so the first E-step leaves each row out.
         squares = jnp.where(heavy, squares, left_out)
         scale = student.best_scale(squares, counts)
@@ -209,7 +209,7 @@ def _with_best_noise(
     share = counts @ (last.precisions < student.DISCOUNTED) / counts.sum()
     outlying = share <= jnp.where(last.floored, MOST_BESIDE_EXACT, 1 / (student.DEGREES + 1))
     heavy &= ~chosen | (outlying & (gain > STUDENT_ODDS + STUDENT_ODDS_A_ROW * last.n_weighed))
-    return optax.tree.where(heavy, last, gaussian), heavy, info
+    return loops.where(heavy, last, gaussian), heavy, info
 
 
 @jax.jit

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from prml_jax.batch.placement import place
+from prml_jax.batch.choice import Cost, choose
 from prml_jax.batch.results import Results
 from prml_jax.data import frames
 from prml_jax.data.datasets import many_datasets
@@ -29,6 +29,7 @@ class Fits(Mapping[Hashable, Any]):
         estimator: the unfitted model whose settings all the fits share.
         labels: every dataset's label, in order, whether it was fitted or not.
         failed: the cause for each label that could not be fitted.
+        device: where the fits ran, such as "cpu:0". None after `load`.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Fits(Mapping[Hashable, Any]):
         causes: Mapping[int, str],
     ) -> None:
         self.estimator, self.labels = estimator, labels
+        self.device: str | None = getattr(estimator, "_device", None)
         self._results, self._sizes = results, sizes
         self.failed = dict(zip(labels[list(causes)], causes.values(), strict=True))
         self._usable = np.ones(len(labels), bool)
@@ -199,5 +201,5 @@ class Fits(Mapping[Hashable, Any]):
             )
         if finite:
             data.require_finite(np.flatnonzero(chosen >= 0), model._family.allows_gaps)
-        placement = place(model.device, model.dtype, every=True)
+        placement = choose(model.device, model.dtype, data.X, Cost(), every=True)
         return Query(data, chosen, self._results, model._schema, placement)

@@ -10,18 +10,18 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 
-from prml_jax.batch.chunks import progress_bar
-from prml_jax.batch.placement import place
+from prml_jax.batch.choice import Cost, choose
+from prml_jax.batch.placement import Placement
+from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Results
 from prml_jax.data.datasets import Datasets, Schema, many_datasets
 from prml_jax.data.pages import like_the_first, pages_of_batch, pages_of_iterator
 from prml_jax.data.weights import require_frequencies
-from prml_jax.estimators.base import Estimator, cause_of_failure
+from prml_jax.estimators.base import Estimator, cause_of_failure, cost_of
 from prml_jax.estimators.warnings import warn_of
 from prml_jax.families.jobs import Job, Start
 from prml_jax.families.protocol import Family
 from prml_jax.iterate import is_usable, worst
-from prml_jax.many.checkpoint import remembered
 from prml_jax.many.fits import Fits
 
 
@@ -67,19 +67,22 @@ def fit_many(
     model = clone(estimator)
     model.device = model.device if devices is None else devices
     model.dtype = model.dtype if dtype is None else dtype
-    family, placement = model._checked_family(), place(model.device, model.dtype, every=True)
-    pages, total = _pages(model, family, X, y, groups, sample_weight, whole=checkpoint is None)
+    family = model._checked_family()
+    pages, cost = _pages(model, family, X, y, groups, sample_weight, whole=checkpoint is None)
 
     done: list[_Page] = []
-    with progress_bar(total, progress) as bar:
-        for data in pages:
+    used: dict[str, None] = {}
+    with Progress(cost and cost.n_fits, progress) as bar:
+        for data, placement in _placed(model, family, pages, cost):
             data = (
                 like_the_first(data, done[0].schema, family.takes_kernel_matrices) if done else data
             )
-            job = Job(data, placement, _warm(family, data, start), bar.update)
+            job = Job(data, placement, _warm(family, data, start), bar)
             done.append(_fit_page(model, family, job, checkpoint))
-            bar.update(sum(len(page.results) for page in done) - bar.n)
+            bar.update(sum(len(page.results) for page in done) - bar.done)
+            used[placement.name] = None
 
+    model._device = ",".join(used)
     model._remember(done[0].schema)
     results = Results.chain([page.results for page in done])
     labels = done[0].labels.append([page.labels for page in done[1:]])
@@ -103,8 +106,8 @@ def fit_many(
 
 def _pages(
     model: Estimator, family: Family, X: Any, y: Any, groups: Any, sample_weight: Any, whole: bool
-) -> tuple[Iterable[Datasets], int | None]:
-    """The pages of a batch, and how many fits they make if that is known."""
+) -> tuple[Iterable[Datasets], Cost | None]:
+    """The pages of a batch, and their cost if that is known."""
     if isinstance(X, pd.api.typing.DataFrameGroupBy):
         raise ValueError("X is a groupby: pass the table itself, and its key columns as groups")
     if isinstance(X, Iterator):
@@ -114,7 +117,19 @@ def _pages(
         return (model._labelled(family, *page) for page in pages), None
     data = many_datasets(X, groups, square=family.takes_kernel_matrices)
     data = model._labelled(family, data, y, sample_weight)
-    return [data] if whole else pages_of_batch(data), len(data) * data.schema.n_targets
+    return [data] if whole else pages_of_batch(data), cost_of(family, data)
+
+
+def _placed(
+    model: Estimator, family: Family, pages: Iterable[Datasets], whole: Cost | None
+) -> Iterator[tuple[Datasets, Placement]]:
+    """Of unknown length, a stream moves to an accelerator once its pages so far would have paid."""
+    so_far, dtype = Cost(n_fits=0), model.dtype
+    for data in pages:
+        so_far = whole or so_far.plus(cost_of(family, data))
+        placement = choose(model.device, dtype, data.X, so_far, every=True)
+        dtype = placement.dtype
+        yield data, placement
 
 
 def _fit_page(
@@ -125,6 +140,8 @@ def _fit_page(
     if checkpoint is None:
         results = family.fit(job)
     else:
+        from prml_jax.many.checkpoint import remembered  # which imports every model
+
         settings = model.get_params() | {"device": None, "dtype": job.placement.dtype.name}
         if callable(settings.get("kernel")) or job.start is not None:
             raise ValueError("a checkpoint cannot record a callable kernel or a warm start")

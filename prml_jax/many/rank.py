@@ -10,8 +10,8 @@ import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int
 from sklearn.exceptions import FitFailedWarning
 
-from prml_jax.batch.chunks import progress_bar
-from prml_jax.batch.placement import place
+from prml_jax.batch.choice import choose
+from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Part
 from prml_jax.data.datasets import Datasets, many_datasets, one_dataset
 from prml_jax.data.parameters import COUNT, SEED, Rule, generator, require
@@ -121,7 +121,10 @@ def cross_validate_rank(
         raise ValueError(reason)
 
     shape = (len(data), len(tried), n_folds)
-    lengths = table_lengths(data, width).repeat(len(tried) * n_folds)
+    cost = family.cost(data.ragged.sizes.repeat(len(tried) * n_folds), D)
+    bar = Progress(cost.n_fits, progress)
+    job = Job(data, choose(devices, dtype, data.X, cost, every=True), progress=bar)
+    lengths = table_lengths(job, width).repeat(len(tried) * n_folds)
     folds = cell_folds(lengths.max(), D, n_folds, int(generator(random_state).integers(2**31)))
     options = {"width": width, "standardized": bool(standardize)}
 
@@ -135,8 +138,7 @@ def cross_validate_rank(
         shared = (folds[:length], float(tol), max_iter)
         yield members, job.placement.map(score_fold, chunk, shared, footprint(length), **options)
 
-    with progress_bar(len(lengths), progress) as bar:
-        job = Job(data, place(devices, dtype, every=True), progress=bar.update)
+    with bar:
         results = job.run(work, lengths, footprint)
     columns = (results.column(lambda fold, at=at: fold[at]) for at in range(len(HeldOut._fields)))  # type: ignore[misc]
     table = pd.DataFrame(_figures(*(column.reshape(shape) for column in columns)))

@@ -35,6 +35,11 @@ def like(new: Carry, old: Carry) -> Carry:
     return jax.tree.map(lambda x, y: _marked(x, _varying(y)), new, old)
 
 
+def where(condition: Any, if_true: Carry, if_false: Carry) -> Carry:
+    """`jnp.where` on each leaf."""
+    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), if_true, if_false)
+
+
 def while_loop(
     running: Callable[[Carry], Any], step: Callable[[Carry], Carry], carry: Carry
 ) -> Carry:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.numerics import loops
 from prml_jax.numerics.floats import epsilon, positive_or
 from prml_jax.numerics.linalg import inverse_root
 from prml_jax.numerics.regroup import while_loop
@@ -87,7 +87,7 @@ def ascend(
         undone = state._replace(
             trial=state.image, trial_is_image=jnp.bool_(True), memory=empty(image)
         )
-        new = optax.tree.where(gain >= 0, kept, undone)
+        new = loops.where(gain >= 0, kept, undone)
 
         settled = jnp.maximum(jnp.abs(gain), state.last_gain) <= tol + resolution
         # A plain step cannot lower the objective, so one that does has met rounding error.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Int
 
 from prml_jax.iterate import Info, Status, first_status
+from prml_jax.numerics import loops
 from prml_jax.numerics.floats import at_floor, epsilon, noise_floor
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import spectrum, variational
@@ -60,7 +60,7 @@ def choose_rank(
     floor = noise_floor(data.variance)
     exact_rank = ((start.loadings**2).sum(0) > floor).sum(dtype=jnp.int32)
     exact = at_floor(start.noise_variance, floor) & (exact_rank < (data.column_squares > 0).sum())
-    (mean, W, noise), rank = optax.tree.where(
+    (mean, W, noise), rank = loops.where(
         exact, (start, exact_rank), (found, variational.supported(q, data))
     )
     params = Params(
@@ -85,7 +85,7 @@ def fit_rank(
     mode, found, search = choose_rank(data, max_components, tol=tol, max_iter=max_iter)
     rank, most = jnp.clip(found, 1, bound), most_components(data)
     lone = spectrum.first_guess(admit(data, 1)[0], max_components, 1)
-    start = optax.tree.where(found > 0, mode, lone)
+    start = loops.where(found > 0, mode, lone)
     params, info = fit(
         data, max_components, start, rank=rank, solver=solver, tol=tol, max_iter=max_iter
     )

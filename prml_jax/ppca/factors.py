@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from prml_jax.iterate import Info
+from prml_jax.numerics import loops
 from prml_jax.numerics.floats import at_floor, epsilon
 from prml_jax.numerics.linalg import inverse_root
 from prml_jax.numerics.tracing import on_any_device
@@ -143,7 +143,7 @@ def fit(
         # EM never revives a factor that has no length.
         better = condition(warm, data)[1] > condition(first, data)[1]
         better &= (W != 0).any(0).sum() == M
-        first = optax.tree.where(better, warm, first)
+        first = loops.where(better, warm, first)
     best, info = ascend(update, to_vector(first), status, tol, max_iter, history)
 
     params = to_params(best)

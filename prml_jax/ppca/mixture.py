@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
@@ -285,7 +284,7 @@ def fit_mixture(
             turn, kept = carry
             new = finish(jax.tree.map(lambda leaf: leaf[order[turn]], trials.mixture))
             better = (turn == 0) | _is_sound(new) | (kept.info.status == Status.BREAKDOWN)
-            return turn + 1, optax.tree.where(better, new, kept)
+            return turn + 1, loops.where(better, new, kept)
 
         def unfinished(carry: tuple[Array, MixtureFit]) -> Array:
             turn, kept = carry

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -130,7 +129,7 @@ def find_mode(
     origin = jax.tree.map(jnp.zeros_like, start)
     at_start, at_origin = value_at(start), value_at(origin)
     start, value = (
-        optax.tree.where(at_start > at_origin, start, origin),
+        loops.where(at_start > at_origin, start, origin),
         jnp.fmax(at_start, at_origin),
     )
     zeros, zero = jnp.zeros_like(alpha), jnp.zeros_like(value)

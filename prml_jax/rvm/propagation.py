@@ -10,11 +10,11 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.iterate import Status, first_status, iterate
+from prml_jax.numerics import loops
 from prml_jax.numerics.floats import epsilon
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Params, Rows, prepare
@@ -97,4 +97,4 @@ def propagate(
         max_iter=MOST_SWEEPS,
     )
     gaussian = gaussian._replace(log_evidence=laplace.log_evidence)
-    return optax.tree.where(info.status == Status.BREAKDOWN, laplace, gaussian)
+    return loops.where(info.status == Status.BREAKDOWN, laplace, gaussian)

@@ -64,7 +64,7 @@ def lower(function, platforms, *arguments):
 def test_programs_lower_cleanly(monkeypatch, name, settings, dtype, platforms, size):
     lowered = []
 
-    def lower_in_place_of_running(self, function, chunk, shared, footprint, **options):
+    def lower_in_place_of_running(self, function, chunk, shared, footprint, _=None, **options):
         run = program(function, tuple(options.items()), self.devices, True)
         n_members = len(jax.tree.leaves(chunk)[0])
         chunk = jax.tree.map(lambda x: self._cast(x)[np.zeros(size, int)], chunk)

@@ -24,11 +24,8 @@ def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, table
     curves = SINC.draw(np.random.default_rng(0), 300, 30)
     jobs = [(PPCA(), tables), (RVR(gamma=0.1), *curves)]
     expected = [fit_many(*job).summary() for job in jobs]
-    monkeypatch.setattr(
-        fitting,
-        "place",
-        lambda *a, **k: dataclasses.replace(placement.place(*a, **k), vectorised=True),
-    )
+    vectorised = dataclasses.replace(placement.place(), vectorised=True)
+    monkeypatch.setattr(fitting, "choose", lambda *_, **__: vectorised)
     for job, looped in zip(jobs, expected, strict=True):
         np.testing.assert_allclose(fit_many(*job).summary()["objective"], looped["objective"])
 

@@ -7,7 +7,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from prml_jax import PPCA, RVR, fit_many
-from prml_jax.batch import chunks
+from prml_jax.batch import progress
 
 
 @pytest.fixture
@@ -139,12 +139,15 @@ def test_results_are_float64_and_jax_is_left_as_it_was(table):
 def test_only_long_work_shows_progress(table, capsys, monkeypatch):
     fit_many(PPCA(), [table] * 100)
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(chunks, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     fit_many(PPCA(), [table] * 100)
     assert "100/100" in capsys.readouterr().err
+    RVR(gamma=0.1).fit(table[:, :1], table[:, 1])
+    assert "fitting for 00:0" in (said := capsys.readouterr().err)
+    assert "with room for 16 bases" in said
 
 
 def test_a_process_without_stderr_can_fit(table, monkeypatch):
-    monkeypatch.setattr(chunks, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr("sys.stderr", None)
     assert len(fit_many(PPCA(), [table] * 3)) == 3

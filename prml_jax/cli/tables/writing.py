@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from prml_jax.archive.atomic import replacing
+from prml_jax.atomic import replacing
 
 from .options import TableError
 from .parquet import write_parquet
