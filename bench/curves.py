@@ -45,7 +45,7 @@ TABLES = {
 
 
 @functools.cache
-def _groups(name):
+def groups_of(name):
     if name == "weather":
         table, by, x, y = (
             pd.read_csv(WEATHER).query("day % 9 == 0"),
@@ -60,7 +60,7 @@ def _groups(name):
     return [g for g in groups if len(np.unique(g[:, 0])) >= 7][:MOST_GROUPS]
 
 
-def _held_out(rng, x, how):
+def held_out(rng, x, how):
     """A sixth of the rows at random, a run of inner inputs, or the last inputs."""
     sites = np.unique(x)
     if how == "random":
@@ -73,17 +73,17 @@ def _held_out(rng, x, how):
 
 
 def _real(name, how, rng):
-    groups = _groups(name)
+    groups = groups_of(name)
     for x, y in map(
         np.transpose, groups * (1 if how == "ahead" else -(-FEWEST_CURVES // len(groups)))
     ):
-        out = _held_out(rng, x, how)
+        out = held_out(rng, x, how)
         yield x[~out, None], y[~out], x[out, None], y[out], y[out]
 
 
 def _weeks(rng):
     for run in runs_of_hours(rng, 240, 20, ["time", "temp"]):
-        (x, y), out = run.T, _held_out(rng, run[:, 0], "random")
+        (x, y), out = run.T, held_out(rng, run[:, 0], "random")
         yield x[~out, None], y[~out], x[out, None], y[out], y[out]
 
 

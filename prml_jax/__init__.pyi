@@ -18,5 +18,6 @@ from .many.checking import check_fit as check_fit
 from .many.fits import Fits as Fits
 from .many.fitting import fit_many as fit_many
 from .many.rank import cross_validate_rank as cross_validate_rank
+from .many.validation import cross_validate as cross_validate
 from .storage import load as load
 from .storage import save as save

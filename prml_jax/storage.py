@@ -40,6 +40,8 @@ def save(
         "schema": estimator._schema,
         "results": model._results,
     }
+    if estimator._pool is not None:
+        state["pool"] = estimator._pool
     if isinstance(model, Fits):
         failed = np.flatnonzero(~model._usable)
         causes = [model.failed[label] for label in model.labels[failed]]
@@ -62,6 +64,7 @@ def read(path: str | os.PathLike) -> Saved:
             raise file.lacking(f"model {header['model']!r}")
         state = {name: decode(node, arrays) for name, node in header["state"].items()}
         model = estimator = construct(kind, state["settings"] | state["fitted_settings"])
+        estimator._pool = state.get("pool")
         n_datasets = len(state.get("labels", [None]))
         schema = state["schema"]
         n_columns = None if estimator._make_family().takes_kernel_matrices else schema.n_features

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from prml_jax import check_maximum, load, plot
+from prml_jax import check_maximum, cross_validate, load, plot
 from prml_jax.iterate import Info
 from tests.saved import CURVES, GROUPS, READINGS, SENSORS, X, Y
 
@@ -54,14 +54,14 @@ def test_dates_stay_dates():
     assert "1970" in ax.xaxis.get_offset_text().get_text()
 
 
-def test_groups_are_ranked_by_score_and_none_is_drawn_twice():
+def test_groups_are_ranked_by_held_out_error_and_none_is_drawn_twice():
     fits = load(CURVES)
-    ranked = [
-        f"site {a}, day {b}" for a, b in fits.score(X, Y, GROUPS).dropna().sort_values().index
-    ]
+    errors = cross_validate(fits, X, Y, GROUPS)["rmse"].dropna().sort_values(ascending=False)
+    ranked = [f"site {a}, day {b}" for a, b in errors.index]
     axes = plot.groups(fits, X, Y, GROUPS, n=4)
     titles = [[ax.get_title("left").split("\n")[0] for ax in row] for row in axes]
     assert titles == [ranked[:1:-1], [*ranked[:2], ""]]
+    assert axes[0, 0].get_title("left").endswith(f"RMSE {errors.min():.3g}\nconverged")
 
 
 def test_latent_pictures_show_the_models_numbers():

@@ -6,7 +6,9 @@ from prml_jax.families.imputer import Imputer
 from prml_jax.families.jobs import Outcome, Shift
 from prml_jax.families.latent import ScaledModel
 from prml_jax.families.mixture import ScaledMixture
+from prml_jax.families.pooling import Pool
 from prml_jax.gp.model import Components, Process
+from prml_jax.gp.population import Curve, Population
 from prml_jax.iterate import Info
 from prml_jax.ppca.blocks import Blocks
 from prml_jax.ppca.data import Params
@@ -35,6 +37,9 @@ RECORDS: dict[str, type] = {
     "training rows": Training,
     "process": Process,
     "process components": Components,
+    "pool": Pool,
+    "population": Population,
+    "population curve": Curve,
 }
 TAGS = {kind: tag for tag, kind in RECORDS.items()}
 

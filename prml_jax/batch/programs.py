@@ -87,7 +87,8 @@ def compiled(
     shapes = compiler.signature(arguments)
 
     def compile(suffix: str) -> compiler.Program:
-        return compiler.Program.of(program(*how, suffix).lower(*arguments).compile())
+        lowered = program(function, options, devices, vectorised, suffix).lower(*arguments)
+        return compiler.Program.of(lowered.compile())
 
     def fetch() -> compiler.Program:
         # The store's key covers the package's source, and no other.

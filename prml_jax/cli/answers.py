@@ -1,17 +1,20 @@
 """The commands that apply a saved model to a table."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from sklearn.base import is_classifier, is_regressor
 
 import prml_jax
+from prml_jax.batch.ragged import Ragged
+from prml_jax.cli import grids
 from prml_jax.cli import rows as table_rows
+from prml_jax.cli.encoding import in_data_units
 from prml_jax.cli.fitting import fitted
 from prml_jax.cli.flags import Matching, split
 from prml_jax.cli.messages import counted, say
@@ -19,6 +22,7 @@ from prml_jax.cli.model import Columns, Model
 from prml_jax.cli.outputs import require_safe, write_groups
 from prml_jax.cli.rows import Rows
 from prml_jax.cli.tables import Table, check_output, listed, write_table
+from prml_jax.families.supervised import r_squared
 
 ONE_DEVIATION = math.erf(0.5**0.5)  # the share of a Gaussian within one deviation of its mean
 
@@ -37,6 +41,13 @@ class Task:
         require_safe(out, model, file)
         loaded = Model.load(model)
         return cls(loaded, table_rows.read(file, matching.reading, loaded), matching, out)
+
+    @classmethod
+    def on_grid(cls, model: Path, grid: str, matching: Matching, out: str | None) -> Self:
+        require_safe(out, model)
+        loaded = Model.load(model)
+        loaded.require("predict", "predict")
+        return cls(loaded, grids.grid(grid, loaded, matching.reading), matching, out)
 
     @classmethod
     def with_new_imputer(cls, file: str, matching: Matching, out: str | None) -> Self:
@@ -93,12 +104,16 @@ def _by_column(names: list[str], answers: dict[str, np.ndarray]) -> dict[str, np
 def predict(task: Task, coverage: float) -> None:
     fits, estimator = task.model.fits, task.model.fits.estimator
     task.model.require("predict", "predict")
-    named = task.model.columns.y
-    (X, _, groups), chosen = task.rows_to_extend()
+    named, logged = task.model.columns.y, task.model.columns.log_y
+    task.table = grids.for_every_group(task.table, task.model.matched(task.matching, False))
+    (X, _, groups, _), chosen = task.rows_to_extend()
     if is_regressor(estimator):
         lowers, uppers = fits.predict_interval(X, groups, coverage=[coverage, ONE_DEVIATION])
-        lower, upper, std = lowers[..., 0], uppers[..., 0], (uppers - lowers)[..., 1] / 2
-        mean = fits.predict(X, groups)
+        answers = fits.predict(X, groups), *np.moveaxis(lowers, -1, 0), *np.moveaxis(uppers, -1, 0)
+        mean, lower, below, upper, above = (in_data_units(x, logged) for x in answers)
+        std = (above - below) / 2
+        if getattr(estimator, "likelihood", None) == "poisson":  # whose bounds are whole numbers
+            _, std = fits.predict(X, groups, return_std=True)
         targets = named or range(1, mean.size // len(X) + 1)
         names = [f"prediction_{name}" for name in targets] if len(targets) > 1 else ["prediction"]
         columns = _by_column(names, {"": mean, "_std": std, "_lower": lower, "_upper": upper})
@@ -113,36 +128,30 @@ def predict(task: Task, coverage: float) -> None:
 
 def impute(task: Task, errors: bool, coverage: float, draws: int | None, seed: int) -> None:
     task.model.require("impute", "impute")
-    (X, _, groups), chosen = task.rows_to_extend()
+    (X, _, groups, _), chosen = task.rows_to_extend()
     fits, names = task.model.fits, task.table.resolve(task.model.columns.x)
     (filled, std), added = fits.impute(X, groups, return_std=True), {}
-    left = np.isnan(filled)
+    left, logged = np.isnan(filled), task.model.columns.log_x
     if errors:
-        lower, upper = fits.impute_interval(X, groups, coverage=coverage)
+        lower, upper = (
+            in_data_units(x, logged) for x in fits.impute_interval(X, groups, coverage=coverage)
+        )
+        std[:, logged] = np.exp(filled[:, logged]) * np.sinh(std[:, logged])
         added = _by_column(names, {"_std": std + 0 * filled, "_lower": lower, "_upper": upper})
     if draws:
         filled = np.concatenate(fits.sample_imputations(X, draws, groups, random_state=seed))
         added = {"draw": np.arange(1, draws + 1).repeat(len(X))}
-        task.table, chosen = _repeated(task.table, draws), np.tile(chosen, draws)
-    task.write(chosen, added, _by_column(names, {"": filled}))
+        task.table, chosen = grids.repeated(task.table, draws), np.tile(chosen, draws)
+    task.write(chosen, added, _by_column(names, {"": in_data_units(filled, logged)}))
     say(f"filled {counted(X.isna().to_numpy().sum() - left.sum(), 'gap')}")
     if left.any():
         empty = [name for name, stays in zip(names, left.any(0), strict=True) if stays]
         say(f"left {counted(left.sum(), 'gap')} in {listed(empty)}, with no value to learn from")
 
 
-def _repeated(table: Table, times: int) -> Table:
-    return dataclasses.replace(
-        table,
-        columns=[pa.chunked_array(column.chunks * times, column.type) for column in table.columns],
-        row_numbers=np.tile(table.row_numbers, times),
-        mixed={at: cells * times for at, cells in table.mixed.items()},
-    )
-
-
 def transform(task: Task) -> None:
     task.model.require("transform", "transform")
-    (X, _, groups), chosen = task.rows_to_extend()
+    (X, _, groups, _), chosen = task.rows_to_extend()
     fits = task.model.fits
     latents = fits.transform(X, groups)[:, : int(fits.summary()["components"].max())]
     task.write(chosen, {f"component_{at + 1}": z for at, z in enumerate(latents.T)})
@@ -150,31 +159,47 @@ def transform(task: Task) -> None:
 
 def score_rows(task: Task) -> None:
     task.model.require("diagnose", "score --rows")
-    (X, _, groups), chosen = task.rows_to_extend()
+    (X, _, groups, _), chosen = task.rows_to_extend()
     fits, names = task.model.fits, task.table.resolve(task.model.columns.x)
     diagnosis = fits.diagnose(X, groups)
     diagnosis["worst_column"] = diagnosis["worst_column"].map(dict(zip(X, names, strict=True)))
     added = {name: column.to_numpy() for name, column in diagnosis.items()}
     if hasattr(fits.estimator, "score_samples"):
-        added = {"log_density": fits.score_samples(X, groups), **added}
+        added = {"log_density": fits.score_samples(X, groups) - _log_stretch(task, X), **added}
     task.write(chosen, added)
 
 
-def score(task: Task) -> None:
-    (X, y, groups), _ = task.rows(with_targets=True)
-    fits = task.model.fits
-    name = "mean_log_density"
-    if task.model.supervised:
+def _log_stretch(task: Task, X: pd.DataFrame) -> np.ndarray:
+    """By how much the log density of each row's logarithms exceeds that of the row."""
+    return np.nansum(X.to_numpy()[:, task.model.columns.log_x], axis=1)
+
+
+def score(task: Task, n_folds: int | None, coverage: float) -> None:
+    (X, y, groups, weights), _ = task.rows(with_targets=True)
+    fits, units = task.model.fits, functools.partial(in_data_units, logged=task.model.columns.log_y)
+    codes, labels = pd.factorize(groups)
+    counts = np.ones(len(X)) if weights is None else weights
+    if n_folds:
+        options: dict[str, Any] = {"n_folds": n_folds, "coverage": coverage, "units": units}
+        figures = prml_jax.cross_validate(fits, X, y, groups, sample_weight=weights, **options)
+    elif task.model.columns.log_y:
+        truth, mean = units(np.asarray(y)), units(fits.predict(X, groups))
+        r2 = r_squared(truth, mean, counts, Ragged.grouped(codes, len(labels)))
+        figures = pd.DataFrame({"r2": r2}, pd.Index(list(labels), tupleize_cols=False))
+    else:
         name = "r2" if is_regressor(fits.estimator) else "accuracy"
-    scores = fits.score(X, y, groups)
-    sizes = np.bincount(pd.factorize(groups)[0])
-    figures = pd.DataFrame({"rows": sizes, name: scores.to_numpy()}, scores.index)
+        scores = fits.score(X, y, groups, sample_weight=weights)
+        figures = scores.to_frame(name if task.model.supervised else "log_density")
+    if "log_density" in figures:
+        stretch = np.bincount(codes, counts * _log_stretch(task, X)) / np.bincount(codes, counts)
+        figures = (figures["log_density"] - stretch).to_frame("mean_log_density")
+    figures.insert(0, "rows", np.bincount(codes))
     write_groups(task.model, figures, task.out, task.table)
 
 
 def check(task: Task) -> Any:
-    (X, y, groups), _ = task.rows(with_targets=True)
+    (X, y, groups, weights), _ = task.rows(with_targets=True)
     fits = task.model.fits
     if task.model.grouped:
-        return prml_jax.check_fit(fits, X, y, groups)
-    return prml_jax.check_fit(fits.estimator, X, y)
+        return prml_jax.check_fit(fits, X, y, groups, sample_weight=weights)
+    return prml_jax.check_fit(fits.estimator, X, y, sample_weight=weights)

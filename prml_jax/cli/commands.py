@@ -40,14 +40,37 @@ Coverage = Annotated[
 ]
 
 
-@command(app, "predict curves.npz weather.csv", "predict curves.npz - --out predicted.xlsx")
+@command(
+    app,
+    "predict curves.npz weather.csv",
+    "predict curves.npz - --out predicted.xlsx",
+    "predict curves.npz --grid 0,23,47",
+)
 def predict(
-    model: ModelPath, file: File, matching: Matching, out: Out = None, coverage: Coverage = 0.95
+    model: ModelPath,
+    matching: Matching,
+    file: OptionalFile = None,
+    grid: Annotated[
+        str | None,
+        Option(
+            metavar="FIRST,LAST,COUNT",
+            help="Evenly spaced inputs for every group, in place of FILE.",
+        ),
+    ] = None,
+    out: Out = None,
+    coverage: Coverage = 0.95,
 ) -> None:
     """Add predictions with error bars, or classes or clusters."""
-    from prml_jax.cli import answers
+    if (file is None) == (grid is None):
+        raise typer.BadParameter("give a table or --grid, and not both", param_hint="FILE")
+    from prml_jax.cli.answers import Task, predict
 
-    answers.predict(answers.Task.open(model, file, matching, out), coverage)
+    predict(
+        Task.open(model, file, matching, out)
+        if file
+        else Task.on_grid(model, grid or "", matching, out),
+        coverage,
+    )
 
 
 @command(
@@ -93,7 +116,7 @@ def transform(model: ModelPath, file: File, matching: Matching, out: Out = None)
     answers.transform(answers.Task.open(model, file, matching, out))
 
 
-@command(app, "score curves.npz weather.csv", "score sensors.npz weather.csv --rows")
+@command(app, "score curves.npz weather.csv --cv", "score sensors.npz weather.csv --rows")
 def score(
     model: ModelPath,
     file: File,
@@ -102,12 +125,24 @@ def score(
     rows: Annotated[
         bool, Option("--rows", help="Add each row's p-value and worst column instead.")
     ] = False,
+    cv: Annotated[
+        bool, Option("--cv", help="Fit again without each fold, for held-out error and coverage.")
+    ] = False,
+    folds: Annotated[int, Option(min=2, help="For --cv.")] = 5,
+    coverage: Coverage = 0.95,
 ) -> None:
     """Score each group: R², accuracy, or mean log density."""
     from prml_jax.cli import answers
 
+    if rows and cv:
+        raise typer.BadParameter(
+            "it scores groups, so it does not go with --rows", param_hint="--cv"
+        )
     task = answers.Task.open(model, file, matching, out)
-    (answers.score_rows if rows else answers.score)(task)
+    if rows:
+        answers.score_rows(task)
+    else:
+        answers.score(task, folds if cv else None, coverage)
 
 
 @command(
@@ -120,8 +155,10 @@ def plot(
     matching: Matching,
     file: OptionalFile = None,
     kind: Annotated[
-        Literal["fit", "groups", "latent", "control", "loadings", "variance"] | None,
-        Option(metavar="NAME", help="fit, groups, latent, control, loadings or variance."),
+        Literal["fit", "groups", "population", "latent", "control", "loadings", "variance"] | None,
+        Option(
+            metavar="NAME", help="fit, groups, population, latent, control, loadings or variance."
+        ),
     ] = None,
     group: Annotated[
         str | None, Option(metavar="LABEL", help="Draw one group, such as JFK,7,4.")

@@ -21,6 +21,7 @@ from prml_jax.cli.rows import Rows
 from prml_jax.plot.style import group_name
 
 FORMATS = (".png", ".svg", ".pdf")
+OF_ALL_GROUPS: dict[str, Any] = {"groups": plot.groups, "population": plot.population}
 OF_THE_MODEL_ALONE = {"loadings": plot.loadings, "variance": plot.explained_variance}
 
 
@@ -61,14 +62,17 @@ def _picture(
 ) -> Any:
     own = "fit" if model.supervised else "latent"
     kind = kind or ("control" if model.name == "PPCAImputer" else None)
+    kind = kind or ("population" if model.pooled and group is None else None)
+    if kind == "population" and (group is not None or not model.pooled):
+        raise ValueError("--kind population needs a model fitted with --pool, and takes no --group")
     kind = kind or ("groups" if len(model.fits.labels) > 1 and group is None else own)
-    if kind not in ("groups", own) and (model.supervised or kind == "fit"):
+    if kind not in (*OF_ALL_GROUPS, own) and (model.supervised or kind == "fit"):
         raise ValueError(f"--kind {kind} does not apply to a model of kind {model.name}")
     if kind == "groups" and (group is not None or not model.grouped):
         raise ValueError("--kind groups needs a model fitted with --by, and takes no --group")
     if color is not None and kind != "latent":
         raise ValueError("--color applies only to --kind latent")
-    label = None if kind == "groups" else _label(model, group)
+    label = None if kind in OF_ALL_GROUPS else _label(model, group)
     if kind in OF_THE_MODEL_ALONE:
         return OF_THE_MODEL_ALONE[kind](model.fits[label])
     if file is None:
@@ -76,14 +80,15 @@ def _picture(
 
     table, model = table_rows.read(file, matching.reading, model), model.matched(matching, True)
     rows, chosen = table_rows.for_model(table, model, matching.allow_unseen)
-    rows = _with_times(rows, tables.numbers(table, model.columns.x[:1]).kinds[0])
+    if not model.columns.levels:
+        rows = _with_times(rows, tables.numbers(table, model.columns.x[:1]).kinds[0])
     options: dict[str, Any] = {"coverage": coverage, "target": _target(table, model, target)}
-    if kind == "groups":
-        return plot.groups(model.fits, *rows, **options)
+    if kind in OF_ALL_GROUPS:
+        return OF_ALL_GROUPS[kind](model.fits, *rows[:3], **options)
     members = rows.groups.cat.codes.to_numpy() == model.fits.labels.tolist().index(label)
     if not members.any():
         raise ValueError(f"{file} has no row to draw in group {label_text(label)!r}")
-    X, y, _ = rows.take(members)
+    X, y, *_ = rows.take(members)
     if kind == "fit":
         return plot.fit(model.fits[label], X, y, **options)
     if kind == "control":

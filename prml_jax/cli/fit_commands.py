@@ -63,9 +63,10 @@ class Structure:
         bool | None, Option(help="Allow a line beside the kernel. Default: if the data show one.")
     ] = None
     likelihood: Annotated[
-        Literal["auto", "gaussian", "student"],
-        Option(metavar="NAME", help="auto, gaussian, or student to discount outliers."),
+        Literal["auto", "gaussian", "student", "poisson"],
+        Option(metavar="NAME", help="auto, gaussian, student for outliers or, in rvr, poisson."),
     ] = "auto"
+    pool: Annotated[bool, Option("--pool", help="Let the groups learn from each other.")] = False
 
 
 def _numbers_or_word(text: str | None, number: type) -> Any:
@@ -81,16 +82,33 @@ def _fit(model: str, training: Training, y: list[str] | None = None, **settings:
     from prml_jax.cli.fitting import fit
 
     settings |= {name: getattr(training, name) for name in ("tol", "max_iter", "device", "dtype")}
+    pool = settings.pop("pool", False)
     given = {name: value for name, value in settings.items() if value is not None}
-    fit(getattr(prml_jax, model)(**given), training, y)
+    fit(getattr(prml_jax, model)(**given), training, y, pool)
 
 
 @command(app, CURVES, "fit rvr log.xlsx --x time --y load,flow --kernel matern")
 def rvr(
-    y: Targets, training: Training, kernel: Kernel, structure: Structure, regression: Regression
+    y: Targets,
+    training: Training,
+    kernel: Kernel,
+    structure: Structure,
+    regression: Regression,
+    exposure: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For counts, the column of time or size that each covers."),
+    ] = None,
 ) -> None:
     """Relevance vector regression: a sparse curve or surface, with error bars."""
-    _fit("RVR", training, y, **kernel.settings(), **vars(structure), **regression.settings())
+    _fit(
+        "RVR",
+        training,
+        y,
+        **kernel.settings(),
+        **vars(structure),
+        **regression.settings(),
+        exposure=exposure,
+    )
 
 
 @command(app, "fit gpr weather.csv --x hour --y temp --by origin,month,day --out curves.npz")
@@ -117,12 +135,15 @@ def rvc(y: Targets, training: Training, kernel: Kernel, intercept: Intercept = T
 def ppca(
     training: Training,
     components: Annotated[
-        str | None, Option(help="The number of latent components, or auto. Default: 2.")
+        str | None, Option(help="A number, a share of the variance, or auto. Default: 2.")
     ] = None,
     standardize: Standardize = False,
 ) -> None:
     """Probabilistic PCA: a few components behind many columns, which may have gaps."""
-    _fit("PPCA", training, n_components=_numbers_or_word(components, int), standardize=standardize)
+    number = float if "." in (components or "") else int
+    _fit(
+        "PPCA", training, n_components=_numbers_or_word(components, number), standardize=standardize
+    )
 
 
 @command(app, "fit imputer air.csv --lower 0 --out imputer.npz")
@@ -138,11 +159,17 @@ def fa(
     training: Training,
     components: Components = None,
     rotation: Annotated[
-        Literal["varimax", "promax"] | None, Option(help="Rotate the loadings.")
+        Literal["varimax", "promax", "quartimax", "oblimin"] | None,
+        Option(metavar="NAME", help="varimax, promax, quartimax or oblimin."),
+    ] = None,
+    normalize: Annotated[
+        bool | None, Option(help="Rotate under Kaiser's normalisation. Default: as R does.")
     ] = None,
 ) -> None:
     """Factor analysis: like ppca, with a noise level for each column."""
-    _fit("FactorAnalysis", training, n_components=components, rotation=rotation)
+    _fit(
+        "FactorAnalysis", training, n_components=components, rotation=rotation, normalize=normalize
+    )
 
 
 @command(app, "fit mixture cells.csv --clusters 3 --components 1 --out clusters.npz")

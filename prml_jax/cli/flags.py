@@ -73,6 +73,13 @@ class Training:
     out: Annotated[
         Path | None, Option(metavar="PATH", help="Save the model to this .npz file.")
     ] = None
+    weights: Annotated[
+        str | None, Option(metavar="NAME", help="A column of how many times each row counts.")
+    ] = None
+    log: Annotated[
+        list[str] | None,
+        _names("--log", help="Fit these columns' logarithms. Answers are in the data's units."),
+    ] = None
     tol: Annotated[float | None, Option(help="Stop at a smaller gain, in nats.")] = None
     max_iter: Annotated[int | None, Option(help="The most iterations.")] = None
     device: Annotated[str | None, Option(help="Such as cpu, gpu or gpu:1.")] = None

@@ -24,6 +24,10 @@ class Columns:
     x_kinds: list[str | None] | None = None  # a model saved from Python knows only its dates
     missing: Sequence[str] = ()  # the --missing and --not-missing words of the fit
     not_missing: Sequence[str] = ()
+    weights: str | None = None
+    log_x: Sequence[int] = ()  # the places in `x` and `y` of columns whose logarithms are fitted
+    log_y: Sequence[int] = ()
+    levels: list[list[str] | None] | None = None  # for each of `x` that holds categories
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +65,10 @@ class Model:
         return is_regressor(self.fits.estimator) or is_classifier(self.fits.estimator)
 
     @property
+    def pooled(self) -> bool:
+        return hasattr(self.fits, "population")
+
+    @property
     def usable(self) -> np.ndarray:
         """Whether each group could be fitted."""
         return np.array([label not in self.fits.failed for label in self.fits.labels])
@@ -80,12 +88,15 @@ class Model:
         estimator = self.fits.estimator
         if get_tags(estimator).input_tags.pairwise:
             raise ValueError("a model with a precomputed kernel can be used only from Python")
-        wanted = {"x": estimator.n_features_in_, "by": self.label_width}
+        wanted = {
+            "x": len(self.columns.levels or ()) or estimator.n_features_in_,
+            "by": self.label_width,
+        }
         if with_targets:
             wanted["y"] = (
                 estimator._schema.n_targets if is_regressor(estimator) else int(self.supervised)
             )
-        names: dict[str, Any] = {"y": []}
+        names: dict[str, Any] = {"y": [], "weights": self.columns.weights if with_targets else None}
         for flag, count in wanted.items():
             names[flag] = split(getattr(flags, flag)) or getattr(self.columns, flag)
             if (given := len(names[flag])) != count:

@@ -54,8 +54,12 @@ def _figures(model: Model) -> pd.DataFrame:
 
 def _headlines(model: Model, figures: pd.DataFrame) -> Iterator[str]:
     fits, columns = model.fits, model.columns
-    yield " ".join(repr(fits.estimator).split())
+    yield " ".join(repr(fits.estimator).split()) + ", pooled" * model.pooled
     roles = {"x" if model.supervised else "columns": columns.x, "y": columns.y, "by": columns.by}
+    roles["logarithms"] = [columns.x[at] for at in columns.log_x] + [
+        columns.y[at] for at in columns.log_y
+    ]
+    roles["weights"] = [columns.weights] if columns.weights else []
     roles["classes"] = list(map(str, getattr(fits.estimator, "classes_", ())))
     for role, names in roles.items():
         if names:
@@ -81,13 +85,15 @@ def _parameters(model: Model) -> pd.DataFrame | None:
     """A row for each column, where the model has something to say of each."""
     fit: Any = model.fits[model.fits.labels[0]]
     if np.ndim(getattr(fit, "coef_", 0)) == 1:
-        values = {"coefficient": fit.coef_, "std": fit.coef_std_}
+        values = {"coefficient": fit.coef_} | (
+            {"std": fit.coef_std_} if hasattr(fit, "coef_std_") else {}
+        )
     elif np.ndim(getattr(fit, "loadings_", 0)) == 2:
         loadings = fit.loadings_.T[:MOST_COMPONENTS]
         values = {"mean": fit.mean_} | {f"loading_{at + 1}": w for at, w in enumerate(loadings)}
     else:
         return None
-    return pd.DataFrame(values, model.columns.x or None).head(MOST_COLUMNS)
+    return pd.DataFrame(values, fit._schema.names).head(MOST_COLUMNS)
 
 
 def _table(frame: pd.DataFrame) -> Table:

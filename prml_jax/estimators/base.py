@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -55,6 +55,8 @@ class Estimator(BaseEstimator):
     """
 
     _rules: ClassVar[Mapping[str, Rule]]
+    # Where the fit ran, and any `Pool` that it is in. Without an annotation, neither is a field.
+    _device = _pool = None  # type: Any
 
     device: Any = None
     dtype: Any = None
@@ -95,7 +97,7 @@ class Estimator(BaseEstimator):
         statuses = results.column(lambda outcome: outcome.info.status)
         if not is_usable(statuses).all():
             raise ValueError(cause_of_failure(family, data, 0, statuses.max()))
-        self._device = placement.name
+        self._device, self._pool = placement.name, None
         self._adopt(results, data.schema)
         warn_of(statuses, stacklevel=3, texts=family.warnings)
         return self
@@ -109,6 +111,8 @@ class Estimator(BaseEstimator):
     def _remember(self, schema: Schema) -> None:
         """Take on what a fit to such data shares with any other of its batch."""
         self._schema, self._family = schema, self._make_family()
+        if self._pool is not None:
+            self._family = replace(self._family, populations=self._pool.populations)  # type: ignore[type-var]
         self._fitted_settings = {name: getattr(self, name) for name in self._rules}
         self.n_features_in_ = schema.n_features
         if schema.names is not None:
@@ -169,7 +173,7 @@ class Estimator(BaseEstimator):
     def device_(self) -> str | None:
         """Where the fit ran, such as "cpu:0". None for a model that was loaded from a file."""
         self._require_fitted()
-        return getattr(self, "_device", None)
+        return self._device
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

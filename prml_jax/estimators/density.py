@@ -16,6 +16,7 @@ from prml_jax.data import frames
 from prml_jax.data.datasets import one_dataset
 from prml_jax.data.parameters import COUNT, generator, require
 from prml_jax.estimators.base import Estimator, IterativeEstimator
+from prml_jax.families.streaming import SeenRows
 
 
 def axes_attributes(W: np.ndarray, noise: np.ndarray) -> dict[str, np.ndarray]:
@@ -102,6 +103,30 @@ class DensityEstimator(FillingEstimator, IterativeEstimator):
 
 class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityEstimator):
     """x = μ + Wz + noise."""
+
+    def fit_covariance(self, covariance: Any, n_samples: int, mean: Any = None) -> Self:
+        """Fit to `n_samples` complete rows, of which only a covariance or correlation is known.
+
+        A frame's labels name the columns. Without a `mean`, the model's is zero.
+        """
+        require("n_samples", n_samples, COUNT)
+        data = one_dataset(covariance)
+        data.require_finite(np.zeros(1, int), gaps=False)
+        S, D = np.asarray(data.X, float), data.X.shape[1]
+        if len(S) != D or np.shape(mean) not in ((), (D,)):
+            raise ValueError(
+                f"covariance must be square, and mean as long; got {S.shape} and {np.shape(mean)}"
+            )
+        unit = np.sqrt(np.where(np.diagonal(S) > 0, np.diagonal(S), 1))
+        correlation = S / unit / unit[:, None]
+        if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-6):
+            raise ValueError("covariance must be symmetric: fill in both of its triangles")
+        if (least := np.linalg.eigvalsh(correlation)[0]) < -1e-6:
+            raise ValueError(
+                f"no rows have this covariance: as a correlation, it has the eigenvalue {least:.3g}"
+            )
+        rows = SeenRows.like(np.asarray(0 if mean is None else mean, float), S, n_samples)
+        return self.fit(pd.DataFrame(rows.X, columns=data.names), None, rows.weights)
 
     def transform(self, X: Any) -> np.ndarray:
         """The posterior mean of z, (12.48), given each row's observed entries."""

@@ -1,12 +1,12 @@
 """`FactorAnalysis`."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from prml_jax.data.parameters import COUNT, one_of
+from prml_jax.data.parameters import COUNT, FLAG, one_of
 from prml_jax.estimators.base import ITERATION_RULES
 from prml_jax.estimators.density import LatentEstimator
 from prml_jax.families.factors import FactorFamily
@@ -22,7 +22,9 @@ class FactorAnalysis(LatentEstimator):
 
     Args:
         n_components: the number of factors M. None means two, or one if the data cannot carry two.
-        rotation: "varimax" (orthogonal) or "promax" (correlated factors), as R defines them.
+        rotation: "varimax" or "quartimax" (orthogonal), or "promax" or "oblimin" (correlated
+            factors), as R defines them.
+        normalize: whether to rotate under Kaiser's normalisation. None follows R's own functions.
         tol: EM stops when two steps in a row each gain less than this, in nats.
         max_iter: the most EM steps.
         warm_start: start EM from the last fit.
@@ -36,7 +38,7 @@ class FactorAnalysis(LatentEstimator):
         noise_variance_: ψ, (D,).
         uniquenesses_: ψ as a share of the model's variance of each column.
         heywood_: which columns' ψ ended at its floor, (D,).
-        factor_correlation_: (M, M); the identity except under promax.
+        factor_correlation_: (M, M); the identity except under promax and oblimin.
         explained_variance_ratio_: each factor's share of a column's variance, averaged.
         log_likelihood_: the total over the rows, with all constants.
         n_components_, n_iter_, converged_, status_: how the fit went.
@@ -44,14 +46,19 @@ class FactorAnalysis(LatentEstimator):
 
     _rules = ITERATION_RULES | {
         "n_components": COUNT | one_of(None),
-        "rotation": one_of(None, "varimax", "promax"),
+        "rotation": one_of(None, "varimax", "promax", "quartimax", "oblimin"),
+        "normalize": FLAG | one_of(None),
     }
 
     n_components: int | None = None
     rotation: Rotation = None
+    _: KW_ONLY
+    normalize: bool | None = None
 
     def _make_family(self) -> FactorFamily:
-        return FactorFamily(self.n_components, float(self.tol), self.max_iter, self.rotation)
+        return FactorFamily(
+            self.n_components, float(self.tol), self.max_iter, self.rotation, self.normalize
+        )
 
     def _reported_loadings(self) -> Float[np.ndarray, "D M"]:
         return self.loadings_

@@ -8,7 +8,7 @@ import pandas as pd
 
 from prml_jax.batch.choice import Cost, choose
 from prml_jax.data.datasets import Schema, one_dataset
-from prml_jax.data.parameters import COUNT, FLAG, one_of
+from prml_jax.data.parameters import COUNT, FLAG, SHARE, one_of
 from prml_jax.data.weights import with_weights
 from prml_jax.estimators.base import ITERATION_RULES
 from prml_jax.estimators.density import LatentEstimator, axes_attributes
@@ -24,7 +24,8 @@ class PPCA(LatentEstimator):
 
     Args:
         n_components: the rank M. None means two, or one if the data cannot carry two. "auto"
-            takes as many as Bayesian PCA (12.2.3) keeps, and at least one.
+            takes as many as Bayesian PCA (12.2.3) keeps, and at least one. A share, such as 0.95,
+            takes the fewest that explain so much of the variance.
         solver: "eigh" is the closed form for complete data, and "auto" takes it where it can.
         standardize: divide each column by its deviation first. `loadings_`, `noise_variance_`
             and the explained variances are then of the standardised columns.
@@ -50,14 +51,14 @@ class PPCA(LatentEstimator):
     """
 
     _rules = ITERATION_RULES | {
-        "n_components": COUNT | one_of("auto", None),
+        "n_components": COUNT | SHARE | one_of("auto", None),
         "max_components": COUNT | one_of(None),
         "solver": one_of(*get_args(Solver)),
         "standardize": FLAG,
         "across_processes": FLAG,
     }
 
-    n_components: int | Literal["auto"] | None = None
+    n_components: float | Literal["auto"] | None = None
     solver: Solver = "auto"
     standardize: bool = False
     _: KW_ONLY

@@ -2,24 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from prml_jax.data.parameters import FLAG, POSITIVE, one_of
+from prml_jax.data.parameters import FLAG, POSITIVE, Rule, one_of
 from prml_jax.estimators.base import Estimator
 from prml_jax.estimators.sparse import KERNEL_RULES, SPARSE_RULES, SparseEstimator, kernel_design
+from prml_jax.families.counts import Counts
 from prml_jax.families.designs import Columns
 from prml_jax.families.jobs import Outcome
 from prml_jax.families.process import ProcessFamily, discounted
 from prml_jax.families.regression import Regression
+from prml_jax.families.sparse import Sparse
 from prml_jax.gp import Options, Process
 from prml_jax.rvm.likelihoods.gaussian import GAUSSIAN
+from prml_jax.rvm.likelihoods.poisson import POISSON
 from prml_jax.rvm.solver import Solver
 
 NOISE_RULE = {"noise_variance": POSITIVE | one_of(None)}
 TWIN_RULES = {"trend": one_of("auto") | FLAG, "likelihood": one_of("auto", "gaussian", "student")}
+COUNT_RULES = {
+    "likelihood": one_of("auto", "gaussian", "student", "poisson"),
+    "exposure": Rule("a column's name or number", lambda x: isinstance(x, str | Integral))
+    | one_of(None),
+}
 Trend = Literal["auto"] | bool
 Noise = Literal["auto", "gaussian", "student"]
 
@@ -30,7 +39,7 @@ def _fixed_noise(model: Any) -> float:
 
 def _options(model: Any) -> Options:
     trend = np.nan if isinstance(model.trend, str) else float(model.trend)
-    student = {"auto": np.nan, "gaussian": 0.0, "student": 1.0}[model.likelihood]
+    student = {"auto": np.nan, "gaussian": 0.0, "student": 1.0, "poisson": 0.0}[model.likelihood]
     return Options(trend, student, _fixed_noise(model))
 
 
@@ -95,7 +104,9 @@ class RVR(Regressor, SparseEstimator):
         solver: "sequential", "mackay" or "em".
         trend: whether a line along each column may enter beside the kernels.
         likelihood: "gaussian", or "student" to discount outliers. For both of these, "auto" is
-            chosen along with the width. With a given width it means the book's model.
+            chosen along with the width. With a given width it means the book's model. "poisson" is
+            for counts, and the model is then of their rate's logarithm.
+        exposure: for counts, the name or number of the column of X that holds each row's exposure.
         degree, coef0: of the polynomial kernel.
         nu: the order of the Matérn kernel: 0.5, 1.5 or 2.5.
         noise_variance: fix 1/β at this. None learns it.
@@ -115,14 +126,16 @@ class RVR(Regressor, SparseEstimator):
         covariance_: the posterior covariance, (7.83), with the intercept last if there is one.
         gamma_: a number, or one for each column where the columns' widths can differ.
         trend_: the slope along each column, which is zero where there is no trend.
+        coef_: for the linear kernel, the slope along each column, in the data's units.
         likelihood_, outliers_, outlier_weights_: as in `GPR`.
+        dispersion_: for counts, κ in the variance μ + κμ². They have no `beta_`.
         log_evidence_: (7.85) with all constants, and with any outliers at their weights.
         n_iter_, converged_, status_: how the fit went.
 
     With several targets, each attribute has one entry for each, bar `converged_` and `status_`.
     """
 
-    _rules = SPARSE_RULES | NOISE_RULE | KERNEL_RULES | TWIN_RULES
+    _rules = SPARSE_RULES | NOISE_RULE | KERNEL_RULES | TWIN_RULES | COUNT_RULES
 
     kernel: str | Callable = "rbf"
     gamma: Any = "evidence"
@@ -130,19 +143,31 @@ class RVR(Regressor, SparseEstimator):
     solver: Solver = "sequential"
     _: KW_ONLY
     trend: Trend = "auto"
-    likelihood: Noise = "auto"
+    likelihood: Noise | Literal["poisson"] = "auto"
+    exposure: int | str | None = None
     degree: int = 3
     coef0: float = 1.0
     nu: float = 1.5
     noise_variance: float | None = None
     max_candidates: int | None = None
 
-    def _make_family(self) -> Regression:
+    def _make_family(self) -> Sparse:
         design = kernel_design(self, _options(self))
+        if self.exposure is not None and (
+            self.likelihood != "poisson" or self.kernel == "precomputed"
+        ):
+            raise ValueError('exposure needs likelihood="poisson", and X that is no kernel matrix')
+        if self.likelihood == "poisson":
+            if self.noise_variance is not None:
+                raise ValueError('likelihood="poisson" has no noise_variance to fix')
+            return Counts(POISSON, design, self.solver, self._settings(1.0), self.exposure)
         return Regression(GAUSSIAN, design, self.solver, self._settings(_fixed_noise(self)))
 
     def _attributes(self, outcome: Outcome) -> dict[str, Any]:
-        return super()._attributes(outcome) | _noise_attributes(outcome.model.twin, outcome)
+        attributes = super()._attributes(outcome) | _noise_attributes(outcome.model.twin, outcome)
+        if outcome.dispersion is not None:
+            attributes |= {"likelihood_": "poisson", "dispersion_": float(outcome.dispersion)}
+        return attributes
 
 
 @dataclass(eq=False, repr=False)

@@ -68,6 +68,12 @@ class SparseEstimator(IterativeEstimator):
                 design_mean=posterior.design_mean + (slopes * vectors).sum(1)
             )
         kept &= ~slopes.any(1)
+        linear = model.centres is not None and model.centres.kernel.name == "linear"
+        if linear:
+            # Each basis is a plane through the origin that the fit chose, which is moved to x = 0.
+            kernel, origin, vectors, _ = model.centres  # type: ignore[misc]
+            planes = kept[:, None] * kernel.gamma * (vectors - origin)
+            posterior = posterior._replace(design_mean=posterior.design_mean + planes @ origin)
         attributes = {
             "relevance_": model.basis[kept].astype(np.intp),
             "alpha_": model.alpha[kept].astype(float),
@@ -75,6 +81,8 @@ class SparseEstimator(IterativeEstimator):
             "intercept_": float(posterior.intercept) + float(outcome.shift.targets),  # type: ignore[arg-type]
             "covariance_": posterior.joint_covariance(kept, self.fit_intercept),
         }
+        if linear:
+            attributes["coef_"] = np.asarray(posterior.mean @ (planes[:, :D] + slopes), float)
         if "trend" in self._rules and model.centres is not None:
             attributes["trend_"] = np.asarray(posterior.mean @ slopes, float)
         if self._family.likelihood.is_gaussian:

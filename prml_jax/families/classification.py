@@ -2,31 +2,28 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Bool, Float
 from scipy.special import expit, log_expit, logsumexp
 
 from prml_jax.batch.results import Results
-from prml_jax.check import positive
 from prml_jax.data import classes
 from prml_jax.data.datasets import Datasets, Schema
 from prml_jax.families import sparse
+from prml_jax.families.fixed_point import at_fixed_point
 from prml_jax.families.jobs import Job, Outcome, Query
 from prml_jax.families.protocol import Certificate
-from prml_jax.gp.model import Dataset
 from prml_jax.iterate import Status
-from prml_jax.numerics.tracing import on_any_device
-from prml_jax.rvm.data import Rows
-from prml_jax.rvm.likelihoods.bernoulli import linearise, predict_log_odds
-from prml_jax.rvm.model import SparseModel
-from prml_jax.rvm.objectives import log_evidence_of_variances, log_posterior
+from prml_jax.rvm.likelihoods.bernoulli import BERNOULLI, predict_log_odds
+from prml_jax.rvm.objectives import log_posterior
 
 
 @dataclasses.dataclass(frozen=True)
 class Classification(sparse.Sparse):
+    has_labels: ClassVar[bool] = True
+
     def with_targets(self, data: Datasets, y: Any) -> Datasets:
         return classes.with_classes(data, classes.read_labels(data, y))
 
@@ -98,24 +95,9 @@ class Classification(sparse.Sparse):
         with np.errstate(invalid="ignore"):
             return data.ragged.sums(weights * right) / data.ragged.sums(weights)
 
-    def certificate(self) -> Certificate:
-        """That the fit is the fixed point of PRML 7.2.3.
-
-        The weights maximise (7.109) under the fitted α. And α, the pruned included, is at a local
-        maximum of (7.118) with B and t̂ held at those weights. That is not a maximum of (7.114), in
-        which B moves with α; and nothing is said of the kernel's width.
-        """
-        return (
-            super()
-            .certificate()
-            ._replace(
-                restate=_as_problem,
-                objective=_objective,
-                constraints=ModeAndVariances._make([None, None, positive]),
-                shared=(self.settings.fit_intercept,),
-                applies=_hold_models,
-            )
-        )
+    def certificate(self, schema: Schema) -> Certificate:
+        own = at_fixed_point(super().certificate(schema), BERNOULLI, log_posterior)
+        return own._replace(applies=_hold_models)
 
 
 def modelled(present: Bool[np.ndarray, "*B C"]) -> Bool[np.ndarray, "*B C"]:
@@ -156,33 +138,3 @@ def _hold_models(results: Results, schema: Schema) -> Bool[np.ndarray, " results
     if not schema.target_shape:
         return np.ones(len(results), bool)
     return modelled(classes_present(results, schema.n_targets)).ravel()
-
-
-class ModeAndVariances(NamedTuple):
-    weights: Float[Array, " K"]
-    intercept: Float[Array, ""]
-    prior_variance: Float[Array, " more"]
-
-
-@on_any_device
-def _as_problem(
-    model: SparseModel, dataset: Dataset, fit_intercept: ArrayLike
-) -> tuple[ModeAndVariances, tuple]:
-    """The weights under the fitted α, and α under the regression that those weights give."""
-    rows, posterior = (
-        Rows(model.design(dataset.inputs), *dataset[1:]).without_unused(),
-        model.posterior,
-    )
-    _, targets, weights = linearise(rows.design @ posterior.mean + posterior.intercept, rows)
-    regression = Dataset(dataset.inputs, targets, weights)
-    variances, context = sparse.as_problem(model, regression, fit_intercept, True)
-    params = ModeAndVariances(posterior.mean, posterior.intercept, variances.prior_variance)
-    return params, (model.alpha, rows, jnp.asarray(fit_intercept), context)
-
-
-def _objective(params: ModeAndVariances, context: tuple) -> Float[Array, ""]:
-    """(7.109) plus (7.118). They share no parameter, so each must be at its own maximum."""
-    alpha, rows, fit_intercept, (data, unit) = context
-    evidence = log_evidence_of_variances(params.prior_variance, unit, data)
-    intercept = fit_intercept * params.intercept
-    return log_posterior(params.weights, intercept, alpha, rows) + evidence

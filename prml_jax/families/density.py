@@ -105,6 +105,10 @@ class Density(Family):
         """Indices into `tables` that cover them all, each with its stacked (model, info)."""
         raise NotImplementedError
 
+    @property
+    def chooses_rank(self) -> bool:
+        return self.n_components == "auto" or 0 < (self.n_components or 0) < 1
+
     def width(self, n_columns: int) -> int:
         """How many columns the loadings have."""
         return int(self.n_components or min(2, n_columns - 1))
@@ -166,7 +170,7 @@ class Density(Family):
         (reason, seen, n_rows), D = self.survey(data, dataset), data.X.shape[1]
         if reason:
             return reason
-        wanted = 1 if self.n_components in (None, "auto") else self.n_components
+        wanted = 1 if self.n_components is None or self.chooses_rank else self.n_components
         if wanted > (largest := min(D, math.ceil(n_rows)) - 1):
             return rank_error(wanted, largest, f"n_samples = {n_rows:g} and n_features = {D}")
         if not seen.all():

@@ -36,6 +36,7 @@ def fit_table(
     *,
     width: int,
     rotation: Rotation,
+    normalize: bool | None,
     complete: bool,
 ) -> tuple[ScaledModel, Info]:
     data = prepare(X, weights, complete=complete)
@@ -44,7 +45,7 @@ def fit_table(
     unit_noise, scale = factors.whiten(params)
     W = unit_noise.loadings
     # Rotating the loadings of the correlations keeps the columns' units out of it.
-    mixing = rotate(W / jnp.sqrt(1 + (W**2).sum(1, keepdims=True)), rotation)
+    mixing = rotate(W / jnp.sqrt(1 + (W**2).sum(1, keepdims=True)), rotation, normalize)
     model = ScaledModel.of(unit_noise, scale, rank, data.divided(scale), shared=False)
     return model._replace(mixing=mixing, heywood=heywood), info
 
@@ -69,6 +70,7 @@ class FactorFamily(Latent):
     }
 
     rotation: Rotation = dataclasses.field(compare=False)
+    normalize: bool | None = dataclasses.field(compare=False)
 
     def width(self, n_columns: int) -> int:
         return int(self.n_components or (2 if n_columns >= COLUMNS_FOR_TWO else 1))
@@ -76,6 +78,7 @@ class FactorFamily(Latent):
     def solve(self, on: Placement, tables: Tables, complete: bool) -> Iterator[tuple[Any, tuple]]:
         shared, (_, length, D) = (self.tol, self.max_iter), tables.X.shape
         options = {"width": self.width(D), "rotation": self.rotation, "complete": complete}
+        options["normalize"] = self.normalize
 
         def run(some: Tables) -> tuple:
             return on.map(fit_table, some, shared, self.footprint(length, D), **options)
@@ -88,5 +91,5 @@ class FactorFamily(Latent):
             "heywood": results.column(lambda outcome: outcome.model.heywood.sum(1)),
         }
 
-    def certificate(self) -> Certificate:
+    def certificate(self, schema: Schema) -> Certificate:
         return latent.CERTIFICATE._replace(restate=_as_problem, objective=_log_likelihood)

@@ -165,5 +165,5 @@ class ImputerFamily(Density):
             "gross_cells": results.column(lambda outcome: outcome.model.n_gross),
         }
 
-    def certificate(self) -> Certificate:
+    def certificate(self, schema: Schema) -> Certificate:
         raise ValueError("an imputer stops short of its bound's maximum, so there is none to check")

@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     """One fit. `training` holds the rows that a model's intervals need, if any.
 
     `has_class` says whether the dataset has a row of the class that this fit is for.
+    A count with mean μ has the variance μ + `dispersion` · μ².
     """
 
     model: Any
@@ -35,6 +36,7 @@ class Outcome(NamedTuple):
     shift: Shift
     training: Any = None
     has_class: Any = None
+    dispersion: Any = None
 
 
 class Chunk(NamedTuple):

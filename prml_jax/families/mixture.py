@@ -181,7 +181,7 @@ class MixtureFamily(Density):
             "collapsed": results.column(lambda outcome: outcome.model.collapsed.sum(1)),
         }
 
-    def certificate(self) -> Certificate:
+    def certificate(self, schema: Schema) -> Certificate:
         constraints = Mixture._make([simplex, latent.CERTIFICATE.constraints])
         return latent.CERTIFICATE._replace(
             restate=_as_problem, objective=_log_likelihood, constraints=constraints

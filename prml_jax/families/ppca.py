@@ -25,8 +25,8 @@ from prml_jax.numerics.linalg import ELEMENTWISE_LIMIT
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import bayesian, inference
 from prml_jax.ppca.data import Data, Params
-from prml_jax.ppca.fitting import EIGH_LIMIT_FOR_FIT, Solver, fit
-from prml_jax.ppca.spectrum import first_guess
+from prml_jax.ppca.fitting import EIGH_LIMIT_FOR_FIT, Solver, admit, fit
+from prml_jax.ppca.spectrum import eigenvalues, first_guess
 
 # Components left out count as noise and hide others, so a search widens well before it is full.
 CROWDED = 2 / 3
@@ -92,6 +92,17 @@ def apparent_rank(
     return bayesian.last_eigengap(scaled_data(X, weights, False, standardized)[0])
 
 
+@on_any_device
+def spectrum_of(
+    X: Float[Array, "N D"], weights: Float[Array, " N"], *, standardized: bool
+) -> Float[Array, " shorter"]:
+    return eigenvalues(admit(scaled_data(X, weights, False, standardized)[0], 1)[0])
+
+
+def _enough(variances: np.ndarray, totals: np.ndarray, share: float) -> Int[np.ndarray, " n"]:
+    return 1 + (variances.cumsum(1) < share * totals[:, None]).sum(1)
+
+
 @dataclasses.dataclass(frozen=True)
 class PPCAFamily(Latent):
     standardize: bool
@@ -100,7 +111,7 @@ class PPCAFamily(Latent):
     across_processes: bool = dataclasses.field(compare=False)
 
     def width(self, n_columns: int) -> int:
-        if self.n_components != "auto":
+        if not self.chooses_rank:
             return super().width(n_columns)
         return int(min(ELEMENTWISE_LIMIT, n_columns - 1))
 
@@ -141,9 +152,33 @@ class PPCAFamily(Latent):
 
         if self.n_components == "auto":
             yield from self._search_rank(on, tables, run)
+        elif self.chooses_rank:
+            yield from self._for_share(on, tables, run, complete)
         else:
             at_rank = functools.partial(run, fit_table, width=self.width(D))
             yield from self.best_of_starts(on, tables, at_rank, self.standardize)
+
+    def _for_share(
+        self, on: Placement, tables: Tables, run: Callable, complete: bool
+    ) -> Iterator[tuple[Any, tuple]]:
+        """The fewest components that explain `n_components` of the variance."""
+        (_, length, D), share = tables.X.shape, self.n_components
+        size = self.footprint(length, D) + 4 * min(length, D) ** 2
+        values = on.map(spectrum_of, tables[:2], (), size, standardized=self.standardize)
+        most = np.clip(np.ceil(tables.weights.sum(1)) - 2, 1, min(D - 1, length)).astype(int)
+        ranks = np.minimum(_enough(values, values.sum(1), share), most)
+        widths = np.minimum(2 ** np.ceil(np.log2(ranks)), min(D - 1, length)).astype(int)
+        for width in np.unique(widths).tolist():
+            some = select(tables._replace(ranks=ranks, start=None), widths == width)
+            fits = run(fit_table, some, width)
+            if not complete:
+                # Gaps flatten the spectrum, so that rank is too high. The fit's own is not.
+                _, W, noise = fits[0].params
+                lengths = (W**2).sum(1)
+                fewer = _enough(lengths + noise[:, None], lengths.sum(1) + D * noise, share)
+                if (fewer < some.ranks).any():
+                    fits = run(fit_table, some._replace(ranks=np.minimum(fewer, some.ranks)), width)
+            yield widths == width, fits
 
     def _search_rank(
         self, on: Placement, tables: Tables, run: Callable
@@ -181,7 +216,7 @@ class PPCAFamily(Latent):
         footprints, tiles = table_footprint(sizes, D, width), sizes / tile_length(D, width)
         tall = (footprints > job.placement.tiling_threshold()) & (tiles > 16)
         # A wide table is slower in tiles, so it goes that way only if it must.
-        by_em = self.solver != "eigh" and self.n_components != "auto"
+        by_em = self.solver != "eigh" and not self.chooses_rank
         return tall | (by_em & (footprints > job.placement.total_floats() // 3) & (tiles > 4))
 
     def why_unfittable(self, data: Datasets, dataset: int, tried: bool) -> str | None:
@@ -198,5 +233,5 @@ class PPCAFamily(Latent):
             "noise_std": results.column(lambda outcome: outcome.model.params.noise_variance) ** 0.5,
         }
 
-    def certificate(self) -> Certificate:
+    def certificate(self, schema: Schema) -> Certificate:
         return CERTIFICATE

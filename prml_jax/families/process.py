@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from prml_jax import gp
 from prml_jax.batch.buckets import column_bucket, pad_axis, row_buckets
 from prml_jax.batch.choice import Cost
+from prml_jax.batch.placement import select
 from prml_jax.batch.results import Part, Results
 from prml_jax.data.datasets import Schema
 from prml_jax.data.parameters import COUNT, generator, require
@@ -65,7 +66,7 @@ def discounted(process: gp.Process, training: Training) -> np.ndarray:
 
 
 def map_with_rows(
-    query: Query, function: Callable, arguments: Callable, shapes: tuple, *shared: Any
+    query: Query, function: Callable, arguments: Callable, shapes: tuple, shared: Callable
 ) -> list:
     """`map_targets` for a function that reads each fit's training rows."""
 
@@ -74,7 +75,7 @@ def map_with_rows(
         return footprint(N, D) // (4 * N) + 16 * int(np.prod(shapes[-1]))
 
     most = max(block.training.weights.shape[1] for block in query.results.blocks)
-    return map_targets(query, function, arguments, shapes, floats_a_row, lambda _: shared, most)
+    return map_targets(query, function, arguments, shapes, floats_a_row, shared, most)
 
 
 def draw(
@@ -82,14 +83,15 @@ def draw(
     student: Callable,
     covariance: Callable,
     arguments: Callable,
-    noise_variance: float,
+    shared: Callable,
     n_samples: int,
     random_state: Any,
     noise: bool,
 ) -> np.ndarray:
     """Joint draws for one dataset, from a Student's t with the intervals' location and scale.
 
-    `student` and `covariance` take `arguments(outcome, X)`, which end in the inputs.
+    `student` and `covariance` take `arguments(outcome, X)`, which end in the inputs, and then
+    `shared(target)`.
     """
     require("n_samples", n_samples, COUNT)
     random, X = generator(random_state), np.asarray(query.data.X, float)
@@ -101,9 +103,9 @@ def draw(
         return *arguments(outcome, X_part), arguments(outcome, anchors)[-1]
 
     T = query.schema.n_targets
-    answers = map_with_rows(query, student, arguments, ((), (), ()), noise_variance)
+    answers = map_with_rows(query, student, arguments, ((), (), ()), shared)
     location, scale, degrees = (x.reshape(len(X), T, 1) for x in answers)
-    _, across = map_with_rows(query, covariance, with_anchors, ((), (ANCHORS,)), noise_variance)
+    _, across = map_with_rows(query, covariance, with_anchors, ((), (ANCHORS,)), shared)
     draws = np.empty((len(X), T, n_samples))
     for target, own in enumerate(across.reshape(len(X), T, ANCHORS).swapaxes(0, 1)):
         # In each anchor's own units, so that a distant one does not drown the others.
@@ -121,15 +123,24 @@ def draw(
 
 
 def _student(
-    process: gp.Process, training: Training, inputs: Float[Array, "Q D"], noise: ArrayLike
+    process: gp.Process,
+    training: Training,
+    inputs: Float[Array, "Q D"],
+    noise: ArrayLike,
+    population: gp.Population | None,
 ) -> tuple:
-    return gp.predict(process, training.dataset, inputs, noise)
+    return gp.predict(process, training.dataset, inputs, noise, None, population)
 
 
 def _covariance(
-    process: gp.Process, training: Training, inputs: Array, others: Array, noise: ArrayLike
+    process: gp.Process,
+    training: Training,
+    inputs: Array,
+    others: Array,
+    noise: ArrayLike,
+    population: gp.Population | None,
 ) -> tuple:
-    return inputs[:, 0], gp.covariance(process, training.dataset, inputs, others, noise)
+    return inputs[:, 0], gp.covariance(process, training.dataset, inputs, others, noise, population)
 
 
 def _arguments(outcome: Outcome, X: np.ndarray) -> tuple:
@@ -150,14 +161,19 @@ class ProcessFamily(Supervised):
     def can_start_from(self, earlier: Family) -> bool:
         return False
 
+    def options_for_pooling(self) -> gp.Options:
+        return self.options
+
     def fit(self, job: Job) -> Results:
         D = job.data.X.shape[1]
 
         def work(members: np.ndarray, length: int) -> Iterator[Part]:
-            chunk, shift = load(job, members, length, True, True)
+            chunk, shift = load(job, members, length, *[not self.populations] * 2)
             size = self.footprint(length, D)
-            process, info = job.placement.map(gp.fit, (padded(chunk),), (self.options,), size)
-            yield members, Outcome(process, info, shift, to_keep(chunk))
+            for some, population in self.by_population(job, members):
+                own, shared = select(chunk, some), (self.options, population)
+                process, info = job.placement.map(gp.fit, (padded(own),), shared, size)
+                yield members[some], Outcome(process, info, select(shift, some), to_keep(own))
 
         sizes = np.repeat(job.data.ragged.sizes, job.data.schema.n_targets)
         lengths = row_buckets(sizes, lambda N: seconds(N, D), BORDERS, job.placement.vectorised)
@@ -165,10 +181,11 @@ class ProcessFamily(Supervised):
 
     @property
     def methods(self) -> Mapping[str, Callable[..., Any]]:
-        noise = float(self.options.noise_variance)  # type: ignore[arg-type]
+        def shared(target: int) -> tuple:
+            return self.options.noise_variance, self.population(target)
 
         def student(query: Query) -> list:
-            return map_with_rows(query, _student, _arguments, ((), (), ()), noise)
+            return map_with_rows(query, _student, _arguments, ((), (), ()), shared)
 
         def predict(query: Query, return_std: bool) -> Any:
             mean, scale, degrees = student(query)
@@ -179,7 +196,7 @@ class ProcessFamily(Supervised):
             "predict": predict,
             "predict_interval": lambda query, coverage: student_interval(coverage, *student(query)),
             "sample_y": lambda query, *how: draw(
-                query, _student, _covariance, _arguments, noise, *how
+                query, _student, _covariance, _arguments, shared, *how
             ),
         }
 
@@ -191,7 +208,7 @@ class ProcessFamily(Supervised):
             "outliers": results.column(lambda fit: discounted(fit.model, fit.training).sum(1))
         }
 
-    def certificate(self) -> Certificate:
+    def certificate(self, schema: Schema) -> Certificate:
         raise ValueError(
             "a Gaussian process averages over its hyperparameters, so it has no maximum to check"
         )

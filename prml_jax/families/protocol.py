@@ -10,6 +10,7 @@ from prml_jax.batch.choice import Cost
 from prml_jax.batch.results import Results
 from prml_jax.data.datasets import Datasets, Schema
 from prml_jax.families.jobs import Job, Outcome, Query
+from prml_jax.gp import Options
 from prml_jax.iterate import Status
 
 
@@ -54,6 +55,10 @@ class Family(Protocol):
     def cost(self, sizes: Int[np.ndarray, " fits"], n_columns: int) -> Cost:
         """Of fits to datasets of these sizes."""
 
+    def options_for_pooling(self) -> Options:
+        """Those of the process that a population is learned with."""
+        raise ValueError("only GPR and RVR can be pooled, and not for counts")
+
     def can_start_from(self, earlier: "Family") -> bool:
         """Whether a fit by `earlier`, to the same columns, can be a warm start."""
 
@@ -70,4 +75,4 @@ class Family(Protocol):
     def summary(self, results: Results, schema: Schema) -> dict[str, np.ndarray]:
         """The columns of `Fits.summary` that are particular to the model."""
 
-    def certificate(self) -> Certificate: ...
+    def certificate(self, schema: Schema) -> Certificate: ...

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,21 +18,21 @@ from prml_jax.check import positive
 from prml_jax.data.datasets import Schema
 from prml_jax.families import process
 from prml_jax.families.designs import Columns, KernelMatrix, NamedKernel
-from prml_jax.families.jobs import Job, Outcome, Query
+from prml_jax.families.jobs import Job, Outcome, Query, Shift
 from prml_jax.families.protocol import Certificate, Family
 from prml_jax.families.supervised import Supervised, load, map_targets
-from prml_jax.gp.model import Dataset
+from prml_jax.gp import Dataset, Population
 from prml_jax.iterate import Status
 from prml_jax.numerics.floats import at_floor, noise_floor, positive_or
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Data, in_few_rows, prepare, restrict
 from prml_jax.rvm.likelihoods.base import Likelihood
 from prml_jax.rvm.machines import Choice
-from prml_jax.rvm.model import Settings, SparseModel
+from prml_jax.rvm.model import Settings, SparseModel, curves
 from prml_jax.rvm.objectives import log_evidence_of_variances
 from prml_jax.rvm.solver import Solver
 from prml_jax.rvm.solver.capacity import Capacity
-from prml_jax.rvm.twin import choose
+from prml_jax.rvm.twin import choose, shared_part
 
 # The pruned bases that are nearest to entering are checked along with the kept ones.
 CHALLENGERS = 4
@@ -45,6 +45,8 @@ BY_LAPLACE = 8, 6
 @dataclasses.dataclass(frozen=True)
 class Sparse(Supervised):
     """wᵀφ(x), with a precision α for each weight that the evidence sets."""
+
+    has_labels: ClassVar[bool] = False
 
     likelihood: Likelihood
     design: Columns
@@ -84,18 +86,20 @@ class Sparse(Supervised):
         """A model for each dataset and each column of y."""
         on, design, D = job.placement, self.design, job.data.X.shape[1]
         design.require_suitable(job.data)
-        intercept = bool(self.settings.fit_intercept)
-        shifts = design.ignores_offsets(intercept), intercept and self.likelihood.is_gaussian
 
         def work(members: np.ndarray, length: int) -> Iterator[Part]:
-            loaded, shift = load(job, members, length, *shifts)
-            padded, twins, choices = self._consult_twin(job, design.padded(loaded))
+            for some, population in self.by_population(job, members):
+                yield from fit_alike(members[some], length, population)
+
+        def fit_alike(members: np.ndarray, length: int, population: Any) -> Iterator[Part]:
+            loaded, shift = self._load(job, members, length)
+            padded, twins, choices = self._consult_twin(job, design.padded(loaded), population)
             for some, earlier in job.by_start(members):
                 start = earlier and design.start(earlier, select(shift, some))
                 dataset, choice = _some((padded, choices), some, len(members))
                 for places, (model, info) in self._fit_chunk(job, (dataset, start, choice), length):
                     own, own_shift, twin = _some((loaded, shift, twins), some[places], len(members))
-                    training = design.training(own, model, self.likelihood)
+                    training = self._training(own, model)
                     yield (
                         members[some[places]],
                         Outcome(model._replace(twin=twin), info, own_shift, training),
@@ -109,28 +113,48 @@ class Sparse(Supervised):
         lengths = row_buckets(sizes, lambda N: design.seconds(N, D), borders, on.vectorised)
         return job.run(work, lengths, lambda N: self.footprint(N, D))
 
-    def _consult_twin(self, job: Job, chunk: Dataset) -> tuple[Dataset, Any, Choice | None]:
+    def _load(self, job: Job, members: np.ndarray, length: int) -> tuple[Dataset, Shift]:
+        intercept = bool(self.settings.fit_intercept)
+        shifts = self.design.ignores_offsets(intercept), intercept and self.likelihood.is_gaussian
+        return load(job, members, length, *(shift and not self.populations for shift in shifts))
+
+    def _training(self, chunk: Dataset, model: SparseModel) -> Any:
+        return self.design.training(chunk, model, self.likelihood)
+
+    def _consult_twin(
+        self, job: Job, chunk: Dataset, population: Population | None
+    ) -> tuple[Dataset, Any, Choice | None]:
         """The chunk with its outliers discounted, the twins to keep, and each dataset's choice."""
-        design, labels = self.design, not self.likelihood.is_gaussian
+        design, labels = self.design, self.has_labels
         if not (isinstance(design, NamedKernel) and design.twin):
             return chunk, None, None
         on, (n, N, padded_D), D = job.placement, chunk.inputs.shape, job.data.X.shape[1]
 
         def prepare_fit() -> None:
+            noise = (
+                np.zeros(n) if population or not (labels or self.likelihood.is_gaussian) else None
+            )
             capacities = design.plan(self.likelihood, on.dtype).capacities
             gamma, no = np.zeros((n, padded_D)) if design.chooses_width else None, np.zeros(n, bool)
-            blank = chunk, None, Choice._make([gamma, no, np.zeros(n), no])
+            blank = (
+                chunk,
+                None,
+                Choice._make([gamma, no, np.zeros(n), no, noise]),
+            )
             self._at_capacity(on.prepare, blank, D, next(capacities(N, D, design.n_bases(N, D), 0)))
 
         size, options = process.footprint(N, padded_D), {"kernel": design.kernel.name}
         meanwhile = prepare_fit if job.start is None else None
         twins, choice = on.map(
-            choose, (chunk,), (design.twin,), size, meanwhile, labels=labels, **options
+            choose, (chunk,), (design.twin, population), size, meanwhile, labels=labels, **options
         )
         if not design.chooses_width:
             choice = choice._replace(gamma=None, n_vectors=0 * choice.n_vectors)
         if labels:
             return chunk, None, choice
+        if population:
+            shared, spread = on.map(shared_part, (twins, chunk.inputs), (population,), size)
+            chunk = chunk._replace(targets=(chunk.targets - shared) / spread)
         return chunk._replace(weights=chunk.weights * twins.precisions), twins, choice
 
     def _fit_chunk(self, job: Job, chunk: tuple, N: int) -> Iterator[Part]:
@@ -159,7 +183,11 @@ class Sparse(Supervised):
         function, shared, options = self.design.program(N, D, capacity)
         options |= {"likelihood": self.likelihood, "solver": self.solver}
         footprint = self.footprint(N, D, capacity.slots)
-        return run(function, chunk, (self.settings, *shared), footprint, **options)
+        # A group's offset is among its effects.
+        settings = (
+            self.settings._replace(fit_intercept=False) if self.populations else self.settings
+        )
+        return run(function, chunk, (settings, *shared), footprint, **options)
 
     def apply(
         self, query: Query, function: Callable, *shapes: tuple, shared: Callable = lambda _: ()
@@ -178,6 +206,20 @@ class Sparse(Supervised):
             query, function, self.design.for_prediction, shapes, floats_a_row, shared
         )
 
+    def with_training(self, outcome: Outcome, X: np.ndarray) -> tuple:
+        model, inputs = self.design.for_prediction(outcome, X)
+        return model, outcome.training, inputs
+
+    def draw_curves(self, query: Query, n_samples: int, random: Any) -> np.ndarray:
+        """wᵀφ for one dataset, with the weights drawn from (7.81)."""
+
+        def normals(target: int) -> tuple:
+            return (
+                random.standard_normal((len(query.results[target].model.alpha) + 1, n_samples)),
+            )
+
+        return self.apply(query, curves, (n_samples,), shared=normals)[0]
+
     def summary(self, results: Results, schema: Schema) -> dict[str, np.ndarray]:
         columns = {"kept": results.column(lambda fit: np.isfinite(fit.model.alpha).sum(1))}
         if self.likelihood.is_gaussian:
@@ -188,7 +230,10 @@ class Sparse(Supervised):
             columns["gamma"] = results.column(lambda fit: fit.model.centres.kernel.gamma[:, 0])
         return columns
 
-    def certificate(self) -> Certificate:
+    def certificate(self, schema: Schema) -> Certificate:
+        if self.populations:
+            raise ValueError("a pooled fit averages over its prior, so it has no maximum to check")
+
         def footprint(N: int, D: int) -> int:
             return 4 * N * (M := self.design.n_bases(N, D)) + 8 * min(N, M) ** 2
 

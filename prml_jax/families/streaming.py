@@ -79,7 +79,7 @@ def fit_in_tiles(family: Any, job: Job, dataset: int) -> Outcome:
     sample = np.where(np.isnan(sample).all(0), 0, sample - np.nan_to_num(mean))
     failures = {
         Status.NON_FINITE: not np.isfinite(values).all(),
-        Status.TOO_FEW_ROWS: n_rows <= (width if family.n_components != "auto" else 1),
+        Status.TOO_FEW_ROWS: n_rows <= (1 if family.chooses_rank else width),
         Status.EMPTY_COLUMN: not counts.all(),
         Status.BREAKDOWN: not np.isfinite(squares).all(),
     }

@@ -1,23 +1,43 @@
 """What the families that have targets share. Each column of y gets its own model."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
+from prml_jax.batch.placement import select
+from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.rows import take_rows
 from prml_jax.data.arrays import first_bad_cell
 from prml_jax.data.datasets import Datasets
 from prml_jax.families.jobs import Job, Outcome, Query, Shift
 from prml_jax.families.protocol import Family
-from prml_jax.gp.model import Dataset
+from prml_jax.gp import Dataset, Population
 
 
+@dataclasses.dataclass(frozen=True)
 class Supervised(Family):
     """Its targets and score are those of regression, unless a subclass has others."""
 
     objective: ClassVar[str] = "log_evidence"
+
+    # For a pooled batch, one for each target, stacked.
+    populations: Population | None = dataclasses.field(default=None, kw_only=True, compare=False)
+
+    def population(self, targets: Any) -> Population | None:
+        return self.populations and select(self.populations, targets)
+
+    def by_population(
+        self, job: Job, members: np.ndarray
+    ) -> Iterator[tuple[Any, Population | None]]:
+        """The places in `members` that share one."""
+        if not self.populations:
+            yield slice(None), None
+            return
+        targets = members % job.data.schema.n_targets
+        for target in np.unique(targets):
+            yield np.flatnonzero(targets == target), self.population(target)
 
     def with_targets(self, data: Datasets, y: Any) -> Datasets:
         targets = data.align(y, "y")
@@ -33,31 +53,34 @@ class Supervised(Family):
             bad = (~np.isfinite(values).T & (weights > 0)).T
             if text := first_bad_cell(values, bad, name, numbers, columns):
                 return text
-        if weights.sum() < 2:
+        if weights.sum() < 2 and not self.populations:
             return f"a fit needs two rows, but n_samples = {weights.sum():g}"
         return None
 
     def score(self, query: Query) -> np.ndarray:
-        data = query.data
-        ragged, predictions = (
-            data.ragged,
-            self.methods["predict"](query, False).reshape(len(data.X), -1),
-        )
+        data, weights = query.data, query.data.row_weights
+        predictions = self.methods["predict"](query, False).reshape(len(data.X), -1)
         y = np.asarray(data.y, float).reshape(len(data.X), -1)
         if y.shape != predictions.shape:
             raise ValueError(f"y has {y.shape[1]} targets, but {predictions.shape[1]} were fitted")
-        weights = data.row_weights[:, None]
-        owners = ragged.owners()
-        y = np.where(weights > 0, y, 0)
-        if text := first_bad_cell(y, ~np.isfinite(y) & (query.chosen[owners, None] >= 0), "y"):
+        y = np.where(weights[:, None] > 0, y, 0)
+        if text := first_bad_cell(y, ~np.isfinite(y) & (query.chosen_by_row[:, None] >= 0), "y"):
             raise ValueError(text)
-        with np.errstate(all="ignore"):
-            mean = ragged.sums(weights * y) / ragged.sums(weights)
-            residual = ragged.sums(weights * (y - predictions) ** 2)
-            total = ragged.sums(weights * (y - mean[owners]) ** 2)
-            # scikit-learn's values for constant targets.
-            scores = np.where(total > 0, 1 - residual / total, residual == 0)
-        return np.where(ragged.sizes > 1, scores.mean(1), np.nan)
+        return r_squared(y, predictions, weights, data.ragged)
+
+
+def r_squared(
+    y: np.ndarray, predictions: np.ndarray, weights: np.ndarray, ragged: Ragged
+) -> np.ndarray:
+    """For each dataset, averaged over the targets."""
+    y, predictions, weights = (x.reshape(len(y), -1) for x in (y, predictions, weights))
+    with np.errstate(all="ignore"):
+        mean = ragged.sums(weights * y) / ragged.sums(weights)
+        residual = ragged.sums(weights * (y - predictions) ** 2)
+        total = ragged.sums(weights * (y - mean[ragged.owners()]) ** 2)
+        # scikit-learn's values for constant targets.
+        scores = np.where(total > 0, 1 - residual / total, residual == 0)
+    return np.where(ragged.sizes > 1, scores.mean(1), np.nan)
 
 
 def load(

@@ -65,15 +65,20 @@ def sums(components: Components, inputs: Array, columns: Array, weights: Array) 
 
 
 def smooth(
-    components: Components, inputs: Array, columns: Array, weights: Array, new: Array | None = None
+    components: Components,
+    inputs: Array,
+    columns: Array,
+    weights: Array,
+    new: Array | None = None,
+    size: int | None = None,
 ) -> tuple[Sums, Smoothed]:
-    """At `new` points, or at the rows themselves."""
-    points, size = inputs if new is None else new, inputs.shape[1] + 2
+    """At `new` points, or at the rows themselves. `size` is as in `kalman.smooth`."""
+    points, size = inputs if new is None else new, size or inputs.shape[1] + 2
 
     def exactly(one: Components) -> tuple[Sums, Smoothed]:
         root, log_det = _whitener(kernel(one, inputs, inputs), weights)
         whitened, k = root @ columns, kernel(one, points, inputs) @ root.T
-        products = whitened[:, :size].T @ whitened[:, :size]
+        products = whitened[:, :size].T @ whitened
         return Sums(products, log_det), Smoothed(k @ whitened, one.ratio - (k**2).sum(1))
 
     def by_inducing_points(one: Components) -> tuple[Sums, Smoothed]:
@@ -92,8 +97,8 @@ def smooth(
         weighted = Phi.T * weights
         posterior, log_det = inverse_root(identity + weighted @ Phi)
         means = posterior.T @ (posterior @ (weighted @ columns))
-        residuals, own = columns[:, :size] - Phi @ means[:, :size], means[:, :size]
-        products = (residuals.T * weights) @ residuals + own.T @ own
+        residuals = columns - Phi @ means
+        products = (residuals.T[:size] * weights) @ residuals + means.T[:size] @ means
         phi = Phi if new is None else features(new)
         # What the features miss at the rows is already in the noise that is learned.
         missed = (

@@ -11,10 +11,18 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from prml_jax.gp import dense, kalman, model, student
 from prml_jax.gp.model import Components, Dataset, Process, Sums
-from prml_jax.gp.rows import Standardised, count_readings, in_order, roughness, standardise
+from prml_jax.gp.population import Population, log_joint, weighed
+from prml_jax.gp.rows import (
+    Standardised,
+    count_readings,
+    in_order,
+    input_scales,
+    roughness,
+    standardise,
+)
 from prml_jax.iterate import Info, Status, first_status, iterate
 from prml_jax.numerics import loops
-from prml_jax.numerics.floats import at_floor, column_moments, epsilon, noise_floor, positive_or
+from prml_jax.numerics.floats import at_floor, epsilon, noise_floor, positive_or
 from prml_jax.numerics.tracing import on_any_device
 
 # Beyond this many rows, the posterior lies on one or two points of the grid.
@@ -90,21 +98,21 @@ def _posterior(
     grid, sums = jax.tree.map(lambda x: jnp.concatenate([x, x], -1), (grid, sums))
     grid = grid._replace(slope_ratio=jnp.append(0 * slope_ratio, slope_ratio))
     with_trend = jnp.nan_to_num(jnp.asarray(options.trend, degrees.dtype), nan=0.5)
-    log_joint = jnp.append(log_prior + jnp.log1p(-with_trend), log_prior + jnp.log(with_trend))
-    log_joint += model.log_evidence(model.integrate_trend(sums, grid.slope_ratio), degrees, fixed)
-    log_joint = jnp.where(jnp.isnan(log_joint), -jnp.inf, log_joint)
+    joint = jnp.append(log_prior + jnp.log1p(-with_trend), log_prior + jnp.log(with_trend))
+    joint += model.log_evidence(model.integrate_trend(sums, grid.slope_ratio), degrees, fixed)
+    joint = jnp.where(jnp.isnan(joint), -jnp.inf, joint)
+    evidence = logsumexp(joint) - degrees * jnp.log(rows.unit) + jnp.log(degrees + 1) / 2
+    return _summarised(rows, grid, joint), evidence
 
-    shares, has_kernel, size = softmax(log_joint), grid.ratio > 0, n_components(*rows.inputs.shape)
-    # The components at evenly spaced quantiles stand for the whole grid.
-    quantiles = (jnp.arange(size, dtype=shares.dtype)[:, None] + 0.5) / size
-    drawn = (jnp.cumsum(shares) < quantiles).sum(1)
-    posterior = _Posterior(
-        jax.tree.map(lambda x: x[..., drawn], grid),
-        jnp.exp(jnp.log(grid.gamma) @ softmax(jnp.where(has_kernel, log_joint, -jnp.inf))),
+
+def _summarised(rows: Standardised, grid: Components, joint: Array) -> _Posterior:
+    shares, has_kernel = softmax(joint), grid.ratio > 0
+    return _Posterior(
+        model.representatives(grid, shares, n_components(*rows.inputs.shape)),
+        jnp.exp(jnp.log(grid.gamma) @ softmax(jnp.where(has_kernel, joint, -jnp.inf))),
         shares @ has_kernel,
         shares @ (grid.slope_ratio > 0),
     )
-    return posterior, logsumexp(log_joint) - degrees * jnp.log(rows.unit) + jnp.log(degrees + 1) / 2
 
 
 class _Round(NamedTuple):
@@ -118,29 +126,44 @@ class _Round(NamedTuple):
     log_evidence: Float[Array, ""]
     n_weighed: Float[Array, ""]  # the readings that the evidence is of
     floored: Bool[Array, ""]
+    effects: Float[Array, " effects"] | None
 
 
 def _round(
-    readings: Dataset, precisions: Array, heavy: Array, n_sites: Array, options: Options
+    readings: Dataset,
+    precisions: Array,
+    heavy: Array,
+    n_sites: Array,
+    options: Options,
+    population: Population | None,
 ) -> tuple[_Round, Array, Array]:
     """The fit, each row's expected squared error over σ², and the same with that row left out."""
     inputs, targets, counts = readings
-    rows = standardise(inputs, targets, counts * precisions)
-    grid, log_prior, on_grid, used = _grid(rows, n_sites, options)
-    n_weighed = counts[used].sum()
-    posterior, evidence = _posterior(
-        rows, grid, log_prior, on_grid, jnp.maximum(n_weighed - 1, 1), options
-    )
-    evidence += heavy * (counts * student.bound(precisions))[used].sum()
+    bounds = counts * student.bound(precisions)
+    if population is None:
+        rows = standardise(inputs, targets, counts * precisions)
+        grid, log_prior, on_grid, used = _grid(rows, n_sites, options)
+        n_weighed, bound = counts[used].sum(), bounds[used].sum()
+        degrees = rows.degrees(n_weighed)
+        posterior, evidence = _posterior(rows, grid, log_prior, on_grid, degrees, options)
+    else:
+        rows = population.rows(inputs, targets, counts * precisions)
+        n_weighed = weighed(inputs, counts)
+        bound = bounds.sum() * n_weighed / positive_or(counts.sum(), 1)
+        joint, _ = log_joint(population, rows, n_weighed, options.noise_variance / rows.unit**2)
+        posterior, evidence = _summarised(rows, population.grid, joint), logsumexp(joint)
+        stretch = counts @ jnp.log(population.at(inputs).spread)
+        evidence -= stretch * n_weighed / positive_or(counts.sum(), 1)
+    evidence += jnp.where(heavy, bound, 0)
 
-    engine, degrees = kalman if inputs.shape[1] == 1 else dense, jnp.maximum(counts.sum() - 1, 1)
+    engine, degrees = kalman if inputs.shape[1] == 1 else dense, rows.degrees(counts.sum())
     # A few of the components are enough to judge the residuals by.
     step = max(len(posterior.components.nu) // 4, 1)
     few = jax.tree.map(lambda x: x[..., step // 2 :: step], posterior.components)
-    sums, smoothed = engine.smooth(few, inputs, rows.columns, rows.weights)
-    trend = model.integrate_trend(sums, few.slope_ratio)
+    sums, smoothed = engine.smooth(few, *rows[:3], size=rows.columns.shape[1])
+    trend = rows.trend(sums, few)
     noise = model.noise_variance(trend, degrees, options.noise_variance / rows.unit**2)
-    mean, variance = model.predictive(trend, smoothed, inputs)
+    mean, variance = model.predictive(trend, smoothed, rows.columns[:, :-1])
     squares, leverage = (
         (rows.targets[:, None] - mean) ** 2 / noise,
         rows.weights[:, None] * variance,
@@ -160,12 +183,17 @@ def _round(
         evidence,
         n_weighed,
         at_floor(typical, floor) | exact,
+        population and trend.mean.mean(1),
     )
     return fitted, (squares + variance).mean(1), left_out.mean(1) + epsilon(noise)
 
 
 def _with_best_noise(
-    readings: Dataset, n_sites: Array, status: Array, options: Options
+    readings: Dataset,
+    n_sites: Array,
+    status: Array,
+    options: Options,
+    population: Population | None,
 ) -> tuple[_Round, Array, Info]:
     """A round under Gaussian noise, and then EM under Student's t if that is worth trying.
 
@@ -173,7 +201,7 @@ def _with_best_noise(
     """
     counts, chosen = readings.weights, jnp.isnan(options.student)
     a_round = jax.jit(
-        lambda precisions, heavy: _round(readings, precisions, heavy, n_sites, options)
+        lambda precisions, heavy: _round(readings, precisions, heavy, n_sites, options, population)
     )
 
     def step(state: tuple) -> tuple[tuple, Array, Array]:
@@ -214,24 +242,33 @@ def _with_best_noise(
 
 @jax.jit
 @on_any_device
-def fit(dataset: Dataset, options: Options = Options()) -> tuple[Process, Info]:  # noqa: B008
-    """The posterior of a Gaussian process. `info.objective` is its log evidence."""
+def fit(
+    dataset: Dataset,
+    options: Options = Options(),  # noqa: B008
+    population: Population | None = None,
+) -> tuple[Process, Info]:
+    """The posterior of a Gaussian process. `info.objective` is its log evidence.
+
+    A group of a `population` takes its prior from there, and may have any number of rows.
+    """
     used, total = dataset.weights > 0, dataset.weights.sum()
     finite = jnp.isfinite(dataset.inputs).all(1) & jnp.isfinite(dataset.targets)
     status = first_status(
-        ((used & ~finite).any(), Status.NON_FINITE), (~(total >= 2), Status.TOO_FEW_ROWS)
+        ((used & ~finite).any(), Status.NON_FINITE),
+        (~(total >= (0 if population else 2)), Status.TOO_FEW_ROWS),
     )
-    inputs = jnp.where(used[:, None], dataset.inputs, 0)
-    origin, variance = column_moments(inputs, dataset.weights, trimmed=True)
-    scale = jnp.sqrt(positive_or(variance, jnp.inf))
+    origin, scale = population[:2] if population else input_scales(dataset)
+    if population:  # so that a group with no rows has some that are finite
+        inputs, targets = jnp.where(used[:, None], dataset.inputs, origin), dataset.targets
+        dataset = dataset._replace(inputs=inputs, targets=jnp.where(used, targets, 0))
     rows, order = in_order(dataset, origin, scale)
     n_readings, n_sites = count_readings(rows)
-    copies = total / jnp.maximum(n_readings, 2)
+    copies = positive_or(total / jnp.maximum(n_readings, 1 if population else 2), 1)
 
     best, heavy, info = _with_best_noise(
-        rows._replace(weights=rows.weights / copies), n_sites, status, options
+        rows._replace(weights=rows.weights / copies), n_sites, status, options, population
     )
-    components, gamma, *probabilities = best.posterior
+    components, gamma, kernel_probability, trend_probability = best.posterior
     precisions = jnp.ones_like(best.precisions).at[order].set(best.precisions)
     degrees = jnp.where(heavy, student.DEGREES, jnp.inf).astype(total.dtype)
     process = Process(
@@ -245,7 +282,9 @@ def fit(dataset: Dataset, options: Options = Options()) -> tuple[Process, Info]:
         gamma / scale**2,
         best.n_parameters,
         best.roughness,
-        *probabilities,
+        kernel_probability,
+        trend_probability,
+        best.effects,
     )
     status = first_status(
         (status != Status.RUNNING, status),

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from prml_jax.gp.model import Components, Smoothed, Sums, largest_ratio
 from prml_jax.numerics import loops
-from prml_jax.numerics.linalg import sum_leading
+from prml_jax.numerics.linalg import ELEMENTWISE_LIMIT, sum_leading
 
 STATE = 3
 # The grid has this many points, one of them with no kernel. On `bench.twin`'s real curves, six
@@ -88,9 +88,13 @@ def _filter(components: Components, x: Array, columns: Array, weights: Array) ->
 
 def _sums(filtered: _Filtered, weights: Array, size: int) -> Sums:
     """The errors are independent, so C⁻¹ and |C| follow from their variances."""
-    errors, variance = filtered.errors[:, :size], 1 + weights[:, None] * filtered.covariances[:, 0]
+    errors, variance = filtered.errors, 1 + weights[:, None] * filtered.covariances[:, 0]
     weighted = errors * (weights[:, None] / variance)[:, None]
-    return Sums((errors[:, :, None] * weighted[:, None]).sum(0), jnp.log(variance).sum(0))
+    if size > ELEMENTWISE_LIMIT:
+        products = jnp.einsum("nic,njc->ijc", errors[:, :size], weighted)
+    else:
+        products = (errors[:, :size, None] * weighted[:, None]).sum(0)
+    return Sums(products, jnp.log(variance).sum(0))
 
 
 def sums(components: Components, inputs: Array, columns: Array, weights: Array) -> Sums:
@@ -99,10 +103,18 @@ def sums(components: Components, inputs: Array, columns: Array, weights: Array) 
 
 
 def smooth(
-    components: Components, inputs: Array, columns: Array, weights: Array, new: Array | None = None
+    components: Components,
+    inputs: Array,
+    columns: Array,
+    weights: Array,
+    new: Array | None = None,
+    size: int | None = None,
 ) -> tuple[Sums, Smoothed]:
-    """At `new` points, or at the rows themselves, which must then be in order of their input."""
-    x, size, order = inputs[:, 0], inputs.shape[1] + 2, None
+    """At `new` points, or at the rows themselves, which must then be in order of their input.
+
+    The first `size` columns are [H t]. By default H is [1 x].
+    """
+    x, size, order = inputs[:, 0], size or inputs.shape[1] + 2, None
     if new is not None:
         # New points join the rows with no weight.
         order = jnp.argsort(x := jnp.append(x, new))

@@ -47,12 +47,13 @@ class Process(NamedTuple):
     roughness: Float[Array, ""]  # of the mean on one standardised input: `rows.roughness`
     kernel_probability: Float[Array, ""]
     trend_probability: Float[Array, ""]
+    effects: Float[Array, " effects"] | None = None  # in a population, the mean of the group's own
 
 
 class Sums(NamedTuple):
-    """With H = [1 x], the products [H t]ᵀC⁻¹[H t], and ln|C| less that of the noise alone."""
+    """With H = [1 x], the products [H t]ᵀC⁻¹[H t …], and ln|C| less that of the noise alone."""
 
-    products: Float[Array, "columns columns C"]
+    products: Float[Array, "size columns C"]
     log_det: Float[Array, " C"]
 
 
@@ -90,10 +91,10 @@ def with_constant(inputs: Float[Array, "N D"], *columns: Array) -> Float[Array, 
     return jnp.column_stack([jnp.ones_like(inputs[:, 0]), inputs, *columns])
 
 
-def integrate_trend(sums: Sums, slope_ratio: Float[Array, " C"]) -> Trend:
-    """(2.116)-(2.117) for an intercept with a flat prior, and slopes with a Gaussian one."""
+def integrate_trend(sums: Sums, slope_ratio: Float[Array, " C"], n_flat: int = 1) -> Trend:
+    """(2.116)-(2.117) for any intercept with a flat prior, and slopes with a Gaussian one."""
     products, size = sums.products, len(sums.products) - 1
-    is_slope = (jnp.arange(size) > 0).astype(products.dtype)
+    is_slope = (jnp.arange(size) >= n_flat).astype(products.dtype)
     units = jnp.where(is_slope[:, None], jnp.sqrt(slope_ratio), 1)
     precision = units[:, None] * products[:size, :size] * units + jnp.diag(is_slope)[..., None]
     # A unit diagonal keeps the determinant in range.
@@ -118,12 +119,10 @@ def log_evidence(trend: Trend, degrees: Array, fixed: ArrayLike) -> Float[Array,
     return -0.5 * (degrees * jnp.log(2 * jnp.pi * noise) + trend.log_det + trend.misfit / noise)
 
 
-def unexplained(
-    trend: Trend, smoothed: Smoothed, inputs: Float[Array, "Q D"]
-) -> Float[Array, "P Q C"]:
+def unexplained(trend: Trend, smoothed: Smoothed, H: Float[Array, "Q P"]) -> Float[Array, "P Q C"]:
     """What the kernel leaves of each new point's H, whitened by the trend's posterior."""
     size = len(trend.mean)
-    left = (with_constant(inputs)[..., None] - smoothed.columns[:, :size]) * trend.units
+    left = (H[..., None] - smoothed.columns[:, :size]) * trend.units
     return (
         jnp.einsum("ijc,qjc->iqc", trend.root, left)
         if size > 2
@@ -131,13 +130,27 @@ def unexplained(
     )
 
 
-def predictive(
-    trend: Trend, smoothed: Smoothed, inputs: Float[Array, "Q D"]
-) -> tuple[Array, Array]:
+def predictive(trend: Trend, smoothed: Smoothed, H: Float[Array, "Q P"]) -> tuple[Array, Array]:
     """Each component's mean of the noise-free target at new points, and its variance over σ²."""
     size = len(trend.mean)
-    left = with_constant(inputs)[..., None] - smoothed.columns[:, :size]
+    left = H[..., None] - smoothed.columns[:, :size]
     mean = smoothed.columns[:, size] + (left * (trend.units * trend.mean)).sum(1)
-    return mean, jnp.maximum(smoothed.variance, 0) + (
-        unexplained(trend, smoothed, inputs) ** 2
-    ).sum(0)
+    return mean, jnp.maximum(smoothed.variance, 0) + (unexplained(trend, smoothed, H) ** 2).sum(0)
+
+
+def interpolated(
+    sums: Sums, trend: Trend, smoothed: Smoothed, H: Float[Array, "Q P"]
+) -> Float[Array, "Q others C"]:
+    """The mean that `predictive` would give if each column after t held the targets."""
+    size = len(trend.mean)
+    projections = trend.units[:, None] * sums.products[:size, size + 1 :]
+    whitened = jnp.einsum("ijc,jkc->ikc", trend.root, projections)
+    by_trend = jnp.einsum("iqc,ikc->qkc", unexplained(trend, smoothed, H), whitened)
+    return smoothed.columns[:, size + 1 :] + by_trend
+
+
+def representatives(components: Components, shares: Float[Array, " C"], size: int) -> Components:
+    """The components at evenly spaced quantiles, which stand for them all."""
+    quantiles = (jnp.arange(size, dtype=shares.dtype)[:, None] + 0.5) / size
+    drawn = (jnp.cumsum(shares) < quantiles).sum(1)
+    return Components._make(x[..., drawn] for x in components)

@@ -1,5 +1,7 @@
 """What a fitted process says of new points (PRML 6.4.2)."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,11 +9,14 @@ from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax.gp import dense, kalman, model
 from prml_jax.gp.model import Components, Dataset, Process
+from prml_jax.gp.population import Population, Shared
 from prml_jax.gp.rows import Standardised, in_order, standardise
 from prml_jax.numerics.tracing import on_any_device
 
 
-def _rows(process: Process, dataset: Dataset) -> tuple[Standardised, Array]:
+def _rows(
+    process: Process, dataset: Dataset, population: Population | None
+) -> tuple[Standardised, Array]:
     """The fitted rows, and the degrees of freedom that they leave the noise."""
     counts = dataset.weights / process.copies
     inputs, targets, weights = dataset._replace(weights=counts * process.precisions)
@@ -23,7 +28,61 @@ def _rows(process: Process, dataset: Dataset) -> tuple[Standardised, Array]:
         (inputs, targets, weights), _ = in_order(
             Dataset(inputs, targets, weights), process.origin, process.scale
         )
-    return standardise(inputs, targets, weights), jnp.maximum(counts.sum() - 1, 1)
+    rows = (population.rows if population else standardise)(inputs, targets, weights)
+    return rows, rows.degrees(counts.sum())
+
+
+class _Conditioned(NamedTuple):
+    """At new points, for each component."""
+
+    means: Float[Array, "Q C"]
+    variances: Float[Array, "Q C"]  # over σ², with the curve of any population taken as known
+    noise: Float[Array, " C"]
+    interpolated: Float[Array, "Q others C"]
+    spread: Float[Array, " Q"]  # the unit of the variances and of what is interpolated
+    smoothed: Float[Array, "Q others C"]  # by the kernel alone
+    unexplained: Float[Array, "P Q C"]
+
+
+def _conditioned(
+    components: Components,
+    rows: Standardised,
+    degrees: Array,
+    new: Float[Array, "Q D"],
+    noise_variance: ArrayLike,
+    population: Population | None,
+    *others: Float[Array, "N some"],
+) -> _Conditioned:
+    """`others` are more columns to predict, as if they held the targets."""
+    engine, columns = kalman if new.shape[1] == 1 else dense, jnp.hstack([rows.columns, *others])
+    sums, smoothed = engine.smooth(
+        components, rows.inputs, columns, rows.weights, new, rows.columns.shape[1]
+    )
+    trend, (curve, H, spread) = rows.trend(sums, components), _bases(new, population)
+    means, variances = model.predictive(trend, smoothed, H)
+    noise = model.noise_variance(trend, degrees, noise_variance / rows.unit**2)
+    interpolated = model.interpolated(sums, trend, smoothed, H)
+    return _Conditioned(
+        curve[:, None] + spread[:, None] * means,
+        variances,
+        noise,
+        interpolated,
+        spread,
+        smoothed.columns[:, rows.columns.shape[1] :],
+        model.unexplained(trend, smoothed, H),
+    )
+
+
+def _bases(x: Float[Array, "Q D"], population: Population | None) -> Shared:
+    zeros = jnp.zeros_like(x[:, 0])
+    return population.at(x) if population else Shared(zeros, model.with_constant(x), zeros + 1)
+
+
+def _curve_errors(population: Population | None, x: Float[Array, "N D"]) -> Float[Array, "N knots"]:
+    """Times a standard normal, these are the posterior's error in the curve, over the spread."""
+    if population is None:
+        return x[:, :0]
+    return population.curve.features(x) @ population.curve.root.T / population.at(x).spread[:, None]
 
 
 @on_any_device
@@ -33,20 +92,27 @@ def predict(
     inputs: Float[Array, "Q D"],
     noise_variance: ArrayLike = jnp.nan,
     about: Float[Array, " Q"] | None = None,
+    population: Population | None = None,
 ) -> tuple[Array, Array, Array]:
     """The location, scale and degrees of freedom of a Student's t for each new target.
 
     Each component gives (6.66)-(6.67), and the scale includes their disagreement. It is measured
-    `about` another model's predictions if those are given. `noise_variance` is as in `fit`.
+    `about` another model's predictions if those are given. The other options are as in `fit`.
     """
-    (rows, degrees), new = _rows(process, dataset), (inputs - process.origin) / process.scale
-    engine = kalman if inputs.shape[1] == 1 else dense
-    sums, smoothed = engine.smooth(process.components, rows.inputs, rows.columns, rows.weights, new)
-    trend = model.integrate_trend(sums, process.components.slope_ratio)
-    noise = model.noise_variance(trend, degrees, noise_variance / rows.unit**2)
-    means, variances = model.predictive(trend, smoothed, new)
+    rows, degrees = _rows(process, dataset, population)
+    new, errors = (inputs - process.origin) / process.scale, _curve_errors(population, rows.inputs)
+    means, variances, noise, corrected, spread, *_ = _conditioned(
+        process.components, rows, degrees, new, noise_variance, population, errors
+    )
     middle = means.mean(1) if about is None else (about - rows.level) / rows.unit
-    squares = (noise * (1 + variances) + (means - middle[:, None]) ** 2).mean(1)
+    squares = (
+        spread[:, None] ** 2 * noise * (1 + variances) + (means - middle[:, None]) ** 2
+    ).mean(1)
+    if population:
+        # A group's own rows correct some of the error in the curve.
+        left = _curve_errors(population, new) - corrected.mean(2)
+        missed = jnp.maximum(population.curve.missed(new) - population.absorbed, 0)
+        squares += spread**2 * (left**2).sum(1) + missed
     degrees = 1 / (jnp.where(jnp.isnan(noise_variance), 1 / degrees, 0) + 1 / process.student)
     location = rows.level + rows.unit * middle if about is None else about
     return location, rows.unit * jnp.sqrt(squares), jnp.full_like(middle, degrees)
@@ -59,22 +125,23 @@ def covariance(
     inputs: Float[Array, "Q D"],
     others: Float[Array, "A D"],
     noise_variance: ArrayLike = jnp.nan,
+    population: Population | None = None,
 ) -> Float[Array, "Q A"]:
     """The posterior covariance of the noise-free function between two sets of points."""
-    (rows, degrees), engine = _rows(process, dataset), kalman if inputs.shape[1] == 1 else dense
-    new, Q = (jnp.concatenate([inputs, others]) - process.origin) / process.scale, len(inputs)
+    (rows, degrees), (Q, A) = _rows(process, dataset, population), (len(inputs), len(others))
+    new = (jnp.concatenate([inputs, others]) - process.origin) / process.scale
 
     def of(one: Components) -> tuple[Array, Array]:
-        columns = jnp.column_stack([rows.columns, dense.kernel(one, rows.inputs, new[Q:])])
         alone = jax.tree.map(lambda x: x[..., None], one)
-        sums, smoothed = engine.smooth(alone, rows.inputs, columns, rows.weights, new)
-        trend = model.integrate_trend(sums, alone.slope_ratio)
-        left = model.unexplained(trend, smoothed, new)[..., 0]
-        own = dense.kernel(one, new[:Q], new[Q:]) - smoothed.columns[:Q, -len(others) :, 0]
-        noise = model.noise_variance(trend, degrees, noise_variance / rows.unit**2)
-        return noise * (own + left[:, :Q].T @ left[:, Q:]), model.predictive(trend, smoothed, new)[
-            0
-        ][:, 0]
+        columns = dense.kernel(one, rows.inputs, new[Q:]), _curve_errors(population, rows.inputs)
+        at = _conditioned(alone, rows, degrees, new, noise_variance, population, *columns)
+        own, left = (
+            dense.kernel(one, new[:Q], new[Q:]) - at.smoothed[:Q, :A, 0],
+            at.unexplained[..., 0],
+        )
+        errors = _curve_errors(population, new) - at.interpolated[:, A:, 0]
+        whole = at.noise * (own + left[:, :Q].T @ left[:, Q:]) + errors[:Q] @ errors[Q:].T
+        return at.spread[:Q, None] * whole * at.spread[Q:], at.means[:, 0]
 
     covariances, means = lax.map(of, jax.tree.map(jnp.transpose, process.components))
     means -= means.mean(0)

@@ -7,28 +7,43 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from prml_jax.gp.model import Dataset, with_constant
-from prml_jax.numerics.floats import centre, epsilon, positive_or
+from prml_jax.gp.model import Components, Dataset, Sums, Trend, integrate_trend, with_constant
+from prml_jax.numerics.floats import centre, column_moments, epsilon, positive_or
 
 # Neighbours' targets are tied if they differ by less than this share of the mean difference.
 TIE = 0.01
 
 
 class Standardised(NamedTuple):
-    """[1 x t] with t = (target − level)/unit, and each row's weight times its noise precision."""
+    """[H t] with t = (target − level)/unit, and each row's weight times its noise precision.
 
-    columns: Float[Array, "N D+2"]
+    H is [1 x], unless the rows are a group's. Then all of its weights have a standard normal prior,
+    and the noise has a gamma prior, (2.146), worth `noise_prior`'s rows and squared errors.
+    """
+
+    inputs: Float[Array, "N D"]
+    columns: Float[Array, "N size"]
     weights: Float[Array, " N"]
     level: Float[Array, ""]
     unit: Float[Array, ""]
-
-    @property
-    def inputs(self) -> Float[Array, "N D"]:
-        return self.columns[:, 1:-1]
+    noise_prior: Float[Array, " 2"] | None = None
 
     @property
     def targets(self) -> Float[Array, " N"]:
         return self.columns[:, -1]
+
+    def degrees(self, n_readings: Array) -> Float[Array, ""]:
+        """The noise's degrees of freedom."""
+        if self.noise_prior is None:
+            return jnp.maximum(n_readings - 1, 1)
+        return n_readings + self.noise_prior[0]
+
+    def trend(self, sums: Sums, components: Components) -> Trend:
+        if self.noise_prior is None:
+            return integrate_trend(sums, components.slope_ratio)
+        t = len(sums.products) - 1
+        sums = sums._replace(products=sums.products.at[t, t].add(self.noise_prior[1]))
+        return integrate_trend(sums, jnp.ones_like(components.ratio), n_flat=0)
 
 
 def standardise(inputs: Float[Array, "N D"], targets: Array, weights: Array) -> Standardised:
@@ -36,7 +51,14 @@ def standardise(inputs: Float[Array, "N D"], targets: Array, weights: Array) -> 
     deviations, level = centre(targets, weights)
     rounding = epsilon(level) * positive_or(jnp.abs(level), 1)
     unit = positive_or(jnp.sqrt(weights @ deviations**2 / weights.sum()), rounding)
-    return Standardised(with_constant(inputs, deviations / unit), weights, level, unit)
+    return Standardised(inputs, with_constant(inputs, deviations / unit), weights, level, unit)
+
+
+def input_scales(dataset: Dataset) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
+    """Each column's origin and scale. That of a constant column is infinite."""
+    inputs = jnp.where(dataset.weights[:, None] > 0, dataset.inputs, 0)
+    origin, variance = column_moments(inputs, dataset.weights, trimmed=True)
+    return origin, jnp.sqrt(positive_or(variance, jnp.inf))
 
 
 def in_order(

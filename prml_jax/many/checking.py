@@ -89,7 +89,10 @@ def check_fit(
         raise ValueError("model must be a fitted estimator or, to take groups, fit_many's result")
     data = estimator._labelled(estimator._family, query.data, y, sample_weight)
     data = data if query.schema.classes is None else classes.recoded(data, query.schema.classes)
-    certificate, tol = estimator._family.certificate(), estimator._fitted_settings["tol"]
+    certificate, tol = (
+        estimator._family.certificate(query.schema),
+        estimator._fitted_settings["tol"],
+    )
     T = estimator._schema.n_targets
     if data.y is not None and data.y[0].size != T:
         raise ValueError(f"y has {data.y[0].size} targets, but {T} were fitted")

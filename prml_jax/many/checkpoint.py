@@ -10,10 +10,9 @@ import joblib
 
 from prml_jax.archive import file
 from prml_jax.archive.values import decode, encode
-from prml_jax.batch.results import Results
 
 
-def remembered(folder: str | os.PathLike, inputs: Any, fit: Callable[[], Results]) -> Results:
+def remembered(folder: str | os.PathLike, inputs: Any, fit: Callable[[], Any]) -> Any:
     """`fit()`, unless `folder` has its results for these very `inputs`.
 
     Files are named by a hash of the inputs, so other data or settings neither use nor replace them.

@@ -41,7 +41,7 @@ class Fits(Mapping[Hashable, Any]):
         causes: Mapping[int, str],
     ) -> None:
         self.estimator, self.labels = estimator, labels
-        self.device: str | None = getattr(estimator, "_device", None)
+        self.device: str | None = estimator._device
         self._results, self._sizes = results, sizes
         self.failed = dict(zip(labels[list(causes)], causes.values(), strict=True))
         self._usable = np.ones(len(labels), bool)
@@ -68,6 +68,13 @@ class Fits(Mapping[Hashable, Any]):
             schema = schema._replace(n_features=int(self._sizes[position]))
         results = self._results.subset(position * schema.n_targets + np.arange(schema.n_targets))
         return copy.copy(self.estimator)._adopt(results, schema)
+
+    @functools.cached_property
+    def population(self) -> Any:
+        """For a pooled batch, the estimator of a new group. It predicts the shared curve."""
+        if (pool := self.estimator._pool) is None:
+            raise AttributeError("these fits have no population: pass pool=True to fit_many")
+        return copy.copy(self.estimator)._adopt(pool.unseen, self.estimator._schema)
 
     def __repr__(self) -> str:
         return f"<{len(self)} fits of {self.estimator!r}, {len(self.failed)} failed>"
@@ -179,11 +186,17 @@ class Fits(Mapping[Hashable, Any]):
     def _query(self, X: Any, groups: Any, *, finite: bool = True) -> Query:
         model = self.estimator
         data = many_datasets(X, groups, square=model._family.takes_kernel_matrices)
+        results = self._results
         if data.layout in ("long", "mapping"):
             chosen = self._usable_positions(data.labels)
             labels = self._in_fitted_order(data.labels)[chosen < 0]
             unseen = [label for label in labels if label not in self.failed]
-            if unseen:
+            if unseen and model._pool is not None:
+                chosen[chosen < 0] = [
+                    -1 if key in self.failed else len(self.labels) for key in labels
+                ]
+                results = Results.chain([results, model._pool.unseen])
+            elif unseen:
                 others = f" (nor were {len(unseen) - 1} others)" if len(unseen) > 1 else ""
                 raise ValueError(f"group {unseen[0]!r} was not seen in fitting{others}")
         elif len(data) == len(self.labels):
@@ -202,4 +215,4 @@ class Fits(Mapping[Hashable, Any]):
         if finite:
             data.require_finite(np.flatnonzero(chosen >= 0), model._family.allows_gaps)
         placement = choose(model.device, model.dtype, data.X, Cost(), every=True)
-        return Query(data, chosen, self._results, model._schema, placement)
+        return Query(data, chosen, results, model._schema, placement)

@@ -1,8 +1,9 @@
 """`fit_many`: one model for each of many datasets."""
 
+import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,15 @@ from sklearn.exceptions import FitFailedWarning
 from prml_jax.batch.choice import Cost, choose
 from prml_jax.batch.placement import Placement
 from prml_jax.batch.progress import Progress
+from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.results import Results
 from prml_jax.data.datasets import Datasets, Schema, many_datasets
 from prml_jax.data.pages import like_the_first, pages_of_batch, pages_of_iterator
+from prml_jax.data.parameters import FLAG, require
 from prml_jax.data.weights import require_frequencies
 from prml_jax.estimators.base import Estimator, cause_of_failure, cost_of
 from prml_jax.estimators.warnings import warn_of
+from prml_jax.families import pooling
 from prml_jax.families.jobs import Job, Start
 from prml_jax.families.protocol import Family
 from prml_jax.iterate import is_usable, worst
@@ -43,6 +47,7 @@ def fit_many(
     groups: Any = None,
     *,
     sample_weight: Any = None,
+    pool: bool = False,
     start: Fits | None = None,
     devices: Any = None,
     dtype: Any = None,
@@ -56,6 +61,9 @@ def fit_many(
     result, whose models are warm starts for the datasets with their labels. `devices` and `dtype`
     override the estimator's. Long work shows `progress` on stderr.
 
+    With `pool`, the curves of a `GPR` or `RVR` learn from each other. The result then has a
+    `population`, and answers for groups that it has not seen.
+
     For more than fits in memory, `X` may be a memory map, or an iterator of tables or of (X, y)
     pairs. Results are written as they come to the folder `checkpoint`, and the same call made again
     fits only what is not yet there.
@@ -64,6 +72,9 @@ def fit_many(
     """
     if not isinstance(estimator, Estimator):
         raise ValueError(f"estimator must be one of prml_jax's, such as RVR(); got {estimator!r}")
+    require("pool", pool, FLAG)
+    if pool and start is not None:
+        raise ValueError("a pooled batch takes no start")
     model = clone(estimator)
     model.device = model.device if devices is None else devices
     model.dtype = model.dtype if dtype is None else dtype
@@ -73,10 +84,10 @@ def fit_many(
     done: list[_Page] = []
     used: dict[str, None] = {}
     with Progress(cost and cost.n_fits, progress) as bar:
+        if pool:
+            family.options_for_pooling()  # refuses before a stream is read
+            family = _pooled(model, family, pages := list(pages), checkpoint, bar)
         for data, placement in _placed(model, family, pages, cost):
-            data = (
-                like_the_first(data, done[0].schema, family.takes_kernel_matrices) if done else data
-            )
             job = Job(data, placement, _warm(family, data, start), bar)
             done.append(_fit_page(model, family, job, checkpoint))
             bar.update(sum(len(page.results) for page in done) - bar.done)
@@ -114,10 +125,42 @@ def _pages(
         if groups is not None:
             raise ValueError("an iterator yields one dataset at a time, so it takes no groups")
         pages = pages_of_iterator(X, y, sample_weight, family.takes_kernel_matrices)
-        return (model._labelled(family, *page) for page in pages), None
+        labelled = (model._labelled(family, *page) for page in pages)
+        return _alike(labelled, family.takes_kernel_matrices), None
     data = many_datasets(X, groups, square=family.takes_kernel_matrices)
     data = model._labelled(family, data, y, sample_weight)
     return [data] if whole else pages_of_batch(data), cost_of(family, data)
+
+
+def _alike(pages: Iterable[Datasets], square: bool) -> Iterator[Datasets]:
+    schema = None
+    for page in pages:
+        yield page if schema is None else like_the_first(page, schema, square)
+        schema = schema or page.schema
+
+
+def _pooled(
+    model: Estimator, family: Any, pages: list[Datasets], checkpoint: Any, progress: Progress
+) -> Family:
+    """The family with the population that it has learned, which `model` keeps too."""
+    data, options = pooling.sample(pages), family.options_for_pooling()
+    arrays = data.X, data.y, data.weights, data.ragged.sizes
+    populations = _remembered(
+        checkpoint, (options, arrays), lambda: pooling.learn(data, options, progress)
+    )
+    family = dataclasses.replace(family, populations=populations)
+    no_rows = dataclasses.replace(data, ragged=Ragged.consecutive(np.zeros(1, int)))
+    unseen = family.fit(Job(no_rows, choose(model.device, model.dtype, None, Cost())))
+    model._pool = pooling.Pool(populations, unseen)
+    return family
+
+
+def _remembered(checkpoint: str | os.PathLike | None, inputs: Any, work: Callable[[], Any]) -> Any:
+    if checkpoint is None:
+        return work()
+    from prml_jax.many.checkpoint import remembered  # which imports every model
+
+    return remembered(checkpoint, inputs, work)
 
 
 def _placed(
@@ -140,14 +183,12 @@ def _fit_page(
     if checkpoint is None:
         results = family.fit(job)
     else:
-        from prml_jax.many.checkpoint import remembered  # which imports every model
-
         settings = model.get_params() | {"device": None, "dtype": job.placement.dtype.name}
         if callable(settings.get("kernel")) or job.start is not None:
             raise ValueError("a checkpoint cannot record a callable kernel or a warm start")
         arrays = [np.asarray(a) for a in (data.X, data.y, data.weights, data.ragged.sizes)]
-        inputs = (type(model).__name__, settings, arrays)
-        results = remembered(checkpoint, inputs, lambda: family.fit(job))
+        inputs = (type(model).__name__, settings, arrays, model._pool and model._pool.populations)
+        results = _remembered(checkpoint, inputs, lambda: family.fit(job))
     statuses = worst(results.column(lambda outcome: outcome.info.status).reshape(len(data), -1))
     failed = np.flatnonzero(~is_usable(statuses)).tolist()
     causes = [cause_of_failure(family, data, at, statuses[at]) for at in failed]

@@ -14,7 +14,7 @@ from prml_jax.batch.choice import choose
 from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Part
 from prml_jax.data.datasets import Datasets, many_datasets, one_dataset
-from prml_jax.data.parameters import COUNT, SEED, Rule, generator, require
+from prml_jax.data.parameters import COUNT, FOLDS, SEED, generator, require
 from prml_jax.data.weights import require_frequencies, with_weights
 from prml_jax.estimators.ppca import PPCA
 from prml_jax.estimators.warnings import warn_of
@@ -25,8 +25,6 @@ from prml_jax.families.ppca import fit_table
 from prml_jax.iterate import Status, is_usable, status_names, worst
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.inference import impute
-
-FOLDS = Rule("an integer from 2", lambda value: COUNT.admits(value) and value >= 2)
 
 
 class HeldOut(NamedTuple):

@@ -5,7 +5,7 @@ import importlib.util
 if importlib.util.find_spec("matplotlib") is None:
     raise ImportError("pictures need matplotlib: in a clone, pip install '.[plot]'")
 
-from prml_jax.plot.batches import groups
+from prml_jax.plot.batches import groups, population
 from prml_jax.plot.components import explained_variance, latent, loadings
 from prml_jax.plot.control import control_chart
 from prml_jax.plot.curves import fit
@@ -20,4 +20,5 @@ __all__ = [
     "latent",
     "loadings",
     "objective_slice",
+    "population",
 ]

@@ -105,13 +105,22 @@ class Data(NamedTuple):
 
 
 @on_any_device
-def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = False) -> Data:
+def prepare(
+    X: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    complete: bool = False,
+    observed: ArrayLike | None = None,
+) -> Data:
     """Make `Data` from an (N, D) table in which NaN marks a gap.
 
     Weights are frequencies: 2 repeats a row, and 0 drops it whatever it holds. `complete`
     promises that there are no gaps, which selects the book's cheaper formulas.
+
+    To differentiate a computation that makes X, give it finite values and mark the gaps as false
+    in `observed`: a NaN that passes through it makes its derivatives NaN.
     """
-    X = as_float(X)
+    X = as_float(X) if observed is None else jnp.where(observed, as_float(X), jnp.nan)
     if X.ndim != 2:
         raise ValueError(f"expected an (N, D) table, got shape {X.shape}")
     weights = jnp.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
@@ -120,9 +129,9 @@ def prepare(X: ArrayLike, weights: ArrayLike | None = None, *, complete: bool = 
         centred, mean = centre(jnp.where(present, X.T, 0), weights)
         return Data(jnp.where(present, centred, 0), None, weights, mean)
     present &= ~jnp.isnan(X.T)
-    observed = present.astype(X.dtype)
-    centred, mean = centre(jnp.where(present, X.T, 0), observed * weights)
-    return Data(centred * observed, observed, weights * present.any(0), mean)
+    mask = present.astype(X.dtype)
+    centred, mean = centre(jnp.where(present, X.T, 0), mask * weights)
+    return Data(centred * mask, mask, weights * present.any(0), mean)
 
 
 def divisors(variances: Float[Array, " D"]) -> Float[Array, " D"]:

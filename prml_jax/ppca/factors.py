@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from prml_jax.iterate import Info
 from prml_jax.numerics import loops
 from prml_jax.numerics.floats import at_floor, epsilon
+from prml_jax.numerics.implicit import follow_optimum
 from prml_jax.numerics.linalg import inverse_root
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import inference, spectrum
 from prml_jax.ppca.anderson import Step, ascend
 from prml_jax.ppca.data import Data, Params, Stats, compress, standardize
 from prml_jax.ppca.em import resolution
-from prml_jax.ppca.fitting import admit, judge_noise, require_rank, too_few_degrees
+from prml_jax.ppca.fitting import admit, judge_noise, moved, overlap, require_rank, too_few_degrees
 from prml_jax.ppca.updates import expand, regress, sums
 
 # The most that one lengthened step may divide a noise variance by.
@@ -95,23 +97,16 @@ def _first_guess(data: Data, n_components: int, rank: ArrayLike | None, floor: A
     return Params(data.sample_mean, W * jnp.sqrt(shares)[:, None], sigma2 * shares)
 
 
-@functools.partial(jax.jit, static_argnames=("n_components", "history"))
 @on_any_device
-def fit(
+def _solve(
     data: Data,
+    start: Params | None,
+    rank: ArrayLike | None,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
     n_components: int,
-    start: Params | None = None,
-    *,
-    rank: ArrayLike | None = None,
-    tol: ArrayLike = 1e-6,
-    max_iter: ArrayLike = 10_000,
-    history: int = 0,
+    history: int,
 ) -> FactorFit:
-    """Maximise the likelihood, with WᵀΨ⁻¹W diagonal and descending. The rest is as `ppca.fit`.
-
-    A Heywood case, in which some ψ ends at `least_uniqueness`, has the status NOISE_AT_FLOOR.
-    """
-    require_rank(data, n_components)
     D, M = len(data.centred), jnp.asarray(n_components if rank is None else rank)
     data, status = admit(data, M)
     sample_mean, floor = data.sample_mean, least_uniqueness(data, M)
@@ -161,3 +156,42 @@ def fit(
     )
     mean = sample_mean + unit * params.mean
     return FactorFit(Params(mean, unit[:, None] * W, (unit * scale) ** 2), heywood, info)
+
+
+def _likelihood_nearby(step: Params, context: tuple[Params, Array, Data]) -> Float[Array, ""]:
+    """The log-likelihood around a fit, less penalties that make the fit a strict maximum.
+
+    One keeps WᵀΨ⁻¹W diagonal. The other pins each ψ that is `held` at its floor.
+    """
+    params, held, data = context
+    new = moved(params, step._replace(noise_variance=(1 - held) * step.noise_variance))
+    W = whiten(new)[0].loadings
+    penalty = overlap(W, whiten(params)[0].loadings) + held @ step.noise_variance**2
+    return condition(new, data)[1] - data.weights.sum() * penalty
+
+
+@functools.partial(jax.jit, static_argnames=("n_components", "history"))
+@on_any_device
+def fit(
+    data: Data,
+    n_components: int,
+    start: Params | None = None,
+    *,
+    rank: ArrayLike | None = None,
+    tol: ArrayLike = 1e-6,
+    max_iter: ArrayLike = 10_000,
+    history: int = 0,
+) -> FactorFit:
+    """Maximise the likelihood, with WᵀΨ⁻¹W diagonal and descending. The rest is as `ppca.fit`.
+
+    A Heywood case, in which some ψ ends at `least_uniqueness`, has the status NOISE_AT_FLOOR.
+    Derivatives take such a ψ as constant.
+    """
+    require_rank(data, n_components)
+    params, heywood, info = _solve(
+        *lax.stop_gradient((data, start, rank, tol, max_iter)), n_components, history
+    )
+    context = params, heywood.astype(data.weights.dtype), data
+    zeros = jax.tree.map(jnp.zeros_like, params)
+    step, value = follow_optimum(_likelihood_nearby, zeros, info.objective, context)
+    return FactorFit(moved(params, step), heywood, info._replace(objective=value))

@@ -119,11 +119,20 @@ def _solve(
     return Fit(params._replace(loadings=W), info._replace(status=status))
 
 
-def _moved(params: Params, step: Params) -> Params:
-    """`params` after a step measured in noise deviations, and in ln σ²."""
+def moved(params: Params, step: Params) -> Params:
+    """`params` after a step measured in noise deviations, and in ln σ² or each ln ψ."""
     unit = jnp.sqrt(params.noise_variance)
-    mean, loadings = params.mean + unit * step.mean, params.loadings + unit * step.loadings
+    mean, loadings = (
+        params.mean + unit * step.mean,
+        params.loadings + unit[..., None] * step.loadings,
+    )
     return Params(mean, loadings, params.noise_variance * jnp.exp(step.noise_variance))
+
+
+def overlap(W: Float[Array, "D M"], near: Float[Array, "D M"]) -> Float[Array, ""]:
+    """How far W's columns are from orthogonal, measured by the lengths of those `near` it."""
+    lengths = jnp.sqrt(positive_or((near**2).sum(0), 1))
+    return (jnp.triu(W.T @ W / (lengths[:, None] * lengths), 1) ** 2).sum()
 
 
 def _likelihood_nearby(step: Params, context: tuple[Params, Data]) -> Float[Array, ""]:
@@ -133,11 +142,9 @@ def _likelihood_nearby(step: Params, context: tuple[Params, Data]) -> Float[Arra
     """
     params, data = context
     held = _at_floor(params, data)
-    moved = _moved(params, step._replace(noise_variance=jnp.where(held, 0, step.noise_variance)))
-    lengths = jnp.sqrt(positive_or((params.loadings**2).sum(0), 1))
-    overlap = jnp.triu(moved.loadings.T @ moved.loadings / (lengths[:, None] * lengths), 1)
-    penalty = (overlap**2).sum() + jnp.where(held, step.noise_variance**2, 0)
-    return data.weights @ (condition(moved, data)[1] - penalty)
+    new = moved(params, step._replace(noise_variance=jnp.where(held, 0, step.noise_variance)))
+    penalty = overlap(new.loadings, params.loadings) + jnp.where(held, step.noise_variance**2, 0)
+    return data.weights @ (condition(new, data)[1] - penalty)
 
 
 @functools.partial(jax.jit, static_argnames=("n_components", "solver", "history"))
@@ -174,4 +181,4 @@ def fit(
     step, value = follow_optimum(
         _likelihood_nearby, jax.tree.map(jnp.zeros_like, params), info.objective, (params, data)
     )
-    return Fit(_moved(params, step), info._replace(objective=value))
+    return Fit(moved(params, step), info._replace(objective=value))

@@ -118,7 +118,7 @@ def find_mode(
             return point, value_at(point), trial[2] + 1
 
         new, new_value, _ = loops.while_loop(
-            lambda trial: (trial[1] < value - rounding) & (trial[2] < MOST_HALVINGS),
+            lambda trial: ~(trial[1] >= value - rounding) & (trial[2] < MOST_HALVINGS),
             halve,
             (new, value_at(new), jnp.int32(0)),
         )

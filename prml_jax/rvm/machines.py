@@ -26,6 +26,7 @@ class Choice(NamedTuple):
     trend: Bool[Array, ""]  # whether the linear bases may enter
     n_vectors: Float[Array, ""]  # a low guess at how many will be kept
     floored: Bool[Array, ""]  # whether the noise that the intervals use is at its floor
+    noise_variance: Float[Array, ""] | None = None  # if a population or a twin settles it
 
 
 def fit_columns(
@@ -64,7 +65,12 @@ def fit_kernel(
     Unless `choice` gives gamma, it is the kernel's own, times `scale_gamma`'s if `relative`. With a
     `rank`, a root replaces the kernel matrix.
     """
-    (_, targets, weights), used = dataset, dataset.weights > 0
+    (_, targets, weights), used, least_rows = dataset, dataset.weights > 0, 2
+    if choice is not None and choice.noise_variance is not None:
+        settings, least_rows = settings._replace(noise_variance=choice.noise_variance), 0
+        # A group may have no rows. A target of zero leaves the model empty.
+        targets, weights = jnp.where(used, targets, 0), weights.at[0].max(1.0 * ~used.any())
+        used = weights > 0
     inputs = jnp.where(used[:, None], dataset.inputs, 0)
     mean, variance = column_moments(inputs, weights)
     scale, (N, D) = scale_gamma(kernel, variance), inputs.shape
@@ -120,7 +126,12 @@ def fit_kernel(
     if n_lines:
         centres = centres._replace(slopes=slopes[model.basis - n_candidates] * is_line[:, None])
     return _finished(
-        likelihood, model._replace(basis=basis, centres=centres), info, dataset, settings
+        likelihood,
+        model._replace(basis=basis, centres=centres),
+        info,
+        dataset,
+        settings,
+        least_rows,
     )
 
 
@@ -145,7 +156,12 @@ def _warm_start(
 
 
 def _finished(
-    likelihood: Likelihood, model: SparseModel, info: Info, dataset: Dataset, settings: Settings
+    likelihood: Likelihood,
+    model: SparseModel,
+    info: Info,
+    dataset: Dataset,
+    settings: Settings,
+    least_rows: int = 2,
 ) -> tuple[SparseModel, Info]:
     """The model ready to predict, with a status that tells bad values from an overflow."""
     inputs, targets, weights = dataset
@@ -157,7 +173,7 @@ def _finished(
     learned = (info.status == Status.CONVERGED) & jnp.isnan(settings.noise_variance)
     status = first_status(
         (((weights > 0) & ~finite).any(), Status.NON_FINITE),
-        (~(weights.sum() >= 2), Status.TOO_FEW_ROWS),
+        (~(weights.sum() >= least_rows), Status.TOO_FEW_ROWS),
         (overflowed & (info.status < Status.SLOTS_FULL), Status.BREAKDOWN),
         (learned & interpolates, Status.NOISE_UNDETERMINED),
         otherwise=info.status,

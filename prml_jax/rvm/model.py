@@ -13,7 +13,10 @@ from prml_jax.rvm.kernels import Kernel
 
 
 class Settings(NamedTuple):
-    """Traced, so that changing one compiles nothing. A NaN noise variance is learned."""
+    """Traced, so that changing one compiles nothing. A NaN noise variance is learned.
+
+    Under another likelihood than the Gaussian, the noise variance divides its logarithm.
+    """
 
     fit_intercept: ArrayLike
     noise_variance: ArrayLike

@@ -61,3 +61,13 @@ def log_posterior(
     w, A = jnp.where(kept, weights, 0), jnp.where(kept, alpha, 0)
     a = Phi @ w + intercept
     return frequencies @ (t * log_sigmoid(a) + (1 - t) * log_sigmoid(-a)) - 0.5 * A @ w**2
+
+
+@on_any_device
+def log_posterior_of_rates(
+    w: Float[Array, " M"], intercept: Float[Array, ""], alpha: Float[Array, " M"], rows: Rows
+) -> Float[Array, ""]:
+    """(7.109) for Poisson counts, up to a constant. Targets are rates, and weights exposures."""
+    w, A = (jnp.where(jnp.isfinite(alpha), x, 0) for x in (w, alpha))
+    a = rows.design @ w + intercept
+    return rows.weights @ (rows.targets * a - jnp.exp(a)) - A @ w**2 / 2

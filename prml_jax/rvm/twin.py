@@ -56,10 +56,15 @@ def _on_one_input(twin: gp.Process) -> Float[Array, " 1"]:
 
 
 def choose(
-    dataset: gp.Dataset, options: gp.Options, *, kernel: str, labels: bool
+    dataset: gp.Dataset,
+    options: gp.Options,
+    population: gp.Population | None = None,
+    *,
+    kernel: str,
+    labels: bool,
 ) -> tuple[gp.Process, Choice]:
     """The twin, and the width and trend that it gives an RVM. It fits `labels` as numbers."""
-    twin, info = gp.fit(dataset, options)
+    twin, info = gp.fit(dataset, options, population)
     gamma = _on_one_input(twin) if dataset.inputs.shape[1] == 1 else SEVERAL_INPUTS * twin.gamma
     gamma *= LABELS if labels else 1
     # With γ = 0 every kernel is the constant, so none enters.
@@ -68,7 +73,32 @@ def choose(
     n_vectors = jnp.minimum(VECTORS_A_WIDTH * widths, twin.n_parameters / 4) * (len(gamma) == 1)
     gamma = jnp.sqrt(gamma / len(gamma)) if kernel == "laplacian" else gamma
     floored = info.status == Status.NOISE_AT_FLOOR
-    return twin, Choice(gamma, twin.trend_probability > 0.5, n_vectors, floored)
+    noise = twin.noise_variance if population else None
+    return twin, Choice(gamma, twin.trend_probability > 0.5, n_vectors, floored, noise)
+
+
+def shared_part(
+    twin: gp.Process | None, inputs: Float[Array, "Q D"], population: gp.Population | None
+) -> tuple[Float[Array, " Q"], Float[Array, " Q"]]:
+    """The population's curve with a group's effects, and its spread.
+
+    A group's RVM is fitted to its targets less the first, over the second.
+    """
+    if twin is None or twin.effects is None or population is None:
+        return jnp.zeros_like(inputs[:, 0]), jnp.ones_like(inputs[:, 0])
+    curve, H, spread = population.at((inputs - population.origin) / population.scale)
+    return population.level + population.unit * (curve + spread * (H @ twin.effects)), spread
+
+
+def in_population(
+    model: SparseModel, inputs: Float[Array, "Q D"], population: gp.Population | None
+) -> tuple[Array, Array]:
+    """`predict`, with the `shared_part` put back."""
+    (mean, deviation), (shared, spread) = (
+        predict(model, inputs),
+        shared_part(model.twin, inputs, population),
+    )
+    return shared + spread * mean, spread * deviation
 
 
 def _own_variance(model: SparseModel, variance: Array) -> tuple[Array, Array]:
@@ -108,6 +138,7 @@ def student(
     training: Training | None,
     inputs: Float[Array, "Q D"],
     noise_variance: ArrayLike,
+    population: gp.Population | None = None,
 ) -> tuple[Array, Array, Array]:
     """The location, scale and degrees of freedom of each new target. A NaN noise was learned.
 
@@ -121,7 +152,8 @@ def student(
     if training is None:
         return mean, jnp.sqrt(variance), jnp.full_like(mean, degrees)
     twin, dataset, noise = _twin_of(model, training, noise_variance)
-    _, scale, own = gp.predict(twin, dataset, inputs, noise, about=mean)
+    mean = in_population(model, inputs, population)[0]
+    _, scale, own = gp.predict(twin, dataset, inputs, noise, mean, population)
     return mean, scale, own if training.targets is not None else jnp.full_like(mean, degrees)
 
 
@@ -131,7 +163,9 @@ def covariance(
     inputs: Float[Array, "Q D"],
     others: Float[Array, "A D"],
     noise_variance: ArrayLike,
+    population: gp.Population | None = None,
 ) -> tuple[Float[Array, " Q"], Float[Array, "Q A"]]:
     """The mean, and the noise-free function's covariance between two sets of points."""
     twin, dataset, noise = _twin_of(model, training, noise_variance)
-    return predict(model, inputs)[0], gp.covariance(twin, dataset, inputs, others, noise)
+    mean = in_population(model, inputs, population)[0]
+    return mean, gp.covariance(twin, dataset, inputs, others, noise, population)

@@ -198,7 +198,7 @@ PPCA_WITH_GAPS = {
         ("ppca.streaming:e_step_sums", "data.weights @ log_densities", "log_densities.sum()"),
     ],
     "ppca.fit: an expanded step, with gaps": [
-        ("ppca.data:prepare", "observed * weights)", "observed)"),
+        ("ppca.data:prepare", "mask * weights)", "mask)"),
         ("ppca.data:Data.deviations", "mean - self.sample_mean", "self.sample_mean - mean"),
         ("ppca.data:Stats.second_moment", "self.covariance + ", ""),
         ("ppca.updates:sums", "weighted_z @ observed", "stats.mean @ observed"),
@@ -266,7 +266,7 @@ FACTOR_ANALYSIS = {
         ("ppca.factors:lengthened_noise_step", "data.column_counts", "data.weights.sum()"),
         ("ppca.factors:lengthened_noise_step", "free *= ", "free /= "),
     ],
-    "ppca.rotation.best_angle": [("ppca.rotation:best_angle", "u - u.mean()", "u")],
+    "ppca.rotation.best_angle": [("ppca.rotation:best_angle", "u - centred * u.mean()", "u")],
 }
 
 MIXTURE = {
@@ -313,6 +313,17 @@ PROCESS = {
         ("gp.dense:derivatives", "x**2 - (x * (pulled", "x**2 + (x * (pulled"),
     ],
     "gp.student.e_step, bound": [("gp.student:e_step", "(DEGREES + 1) / (", "DEGREES / (")],
+    "gp.pooling.e_step": [
+        ("gp.population:log_joint", "a * jnp.log(b)", "b * jnp.log(a)"),
+        ("gp.pooling:e_step", "precision * trend.mean[:, None]", "trend.mean[:, None]"),
+    ],
+    "gp.pooling.update_priors": [
+        ("gp.pooling:update_priors", "shape / precision", "shape * precision")
+    ],
+    "gp.pooling.curve_posterior": [("gp.pooling:curve_posterior", "- log_det", "+ log_det")],
+    "rvm.likelihoods.poisson": [
+        ("rvm.likelihoods.poisson:Poisson.slope_and_curvature", ", jnp.exp(a)", ", t")
+    ],
     "gp.student.m_step": [("gp.student:m_step", "/ weights.sum()", "/ (weights @ precisions)")],
 }
 LATENT = COMPLETE_PPCA, PPCA_WITH_GAPS, AUTOMATIC_RANK, FACTOR_ANALYSIS, MIXTURE

@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import decomposition
+from sklearn.base import clone
 
-from prml_jax import FactorAnalysis, NoiseWarning, fit_many
+from prml_jax import PPCA, FactorAnalysis, NoiseWarning, fit_many
 from tests.estimators.densities import D, N, close, low_rank, with_gaps
 
 pytestmark = pytest.mark.usefixtures("hasty_programs")
@@ -99,3 +101,17 @@ def test_imputation_intervals_cover(rng):
     X = with_gaps(rng, truth)
     lower, upper = fit_many(FactorAnalysis(), X).impute_interval(X)
     assert 0.93 < ((lower < truth) & (truth < upper))[np.isnan(X)].mean() < 0.97
+
+
+def test_a_covariance_and_its_count_give_the_fit_of_their_rows(rng):
+    X = with_covariance(rng, ABILITY) + 5
+    frame = pd.DataFrame(ABILITY, columns=list("abcdef"))
+    for model in (FactorAnalysis(), PPCA()):
+        expected = clone(model).fit(X)
+        model.fit_covariance(frame, N, X.mean(0))
+        for name in ("mean_", "loadings_", "noise_variance_", "log_likelihood_"):
+            close(getattr(model, name), getattr(expected, name), 1e-3)
+        assert list(model.feature_names_in_) == list("abcdef")
+    for bad, message in [(np.tril(ABILITY), "symmetric"), (ABILITY - 9 * np.eye(D), "eigenvalue")]:
+        with pytest.raises(ValueError, match=message):
+            model.fit_covariance(bad, N)

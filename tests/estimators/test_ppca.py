@@ -161,3 +161,16 @@ def test_no_finite_input_gives_nan(rng):
     assert len(fits) == 180
     assert np.isfinite(fits.impute(X, return_std=True)).all()
     assert np.isfinite(fits.score(X)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.5, 0.8, 0.95])
+def test_a_share_of_the_variance_gives_scikit_learns_rank_even_with_gaps(rng, share):
+    X = (
+        rng.normal(size=(1000, 12))
+        * 0.7 ** np.arange(12)
+        @ np.linalg.qr(rng.normal(size=(12, 12)))[0]
+    )
+    tables = [X, np.where(rng.random(X.shape) < 0.1, np.nan, X)]
+    ranks = fit_many(PPCA(share), tables).summary()["components"]
+    assert (abs(ranks - PCA(share).fit(X).n_components_) <= [0, 1]).all()

@@ -355,3 +355,11 @@ def test_no_fit_stops_on_a_plateau(rng):
     x = np.tile(np.linspace(-10, 10, 100)[:, None], (500, 1, 1))
     y = np.sinc(x[..., 0] / np.pi) + 0.1 * rng.normal(size=(500, 100))
     check_fit(fit_many(RVR(gamma=1 / 9, fit_intercept=False), x, y), x, y).assert_ok()
+
+
+@pytest.mark.parametrize("gamma", ["evidence", 0.5])
+def test_a_linear_kernel_has_slopes_in_the_datas_units(rng, gamma):
+    X = rng.normal(size=(100, 2)) * [3, 0.5] + [5, 1]
+    model = RVR("linear", gamma).fit(X, X @ [2, -0.3] + 7 + 0.01 * rng.normal(size=100))
+    np.testing.assert_allclose(model.coef_, [2, -0.3], atol=0.01)
+    np.testing.assert_allclose(X @ model.coef_ + model.intercept_, model.predict(X))

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -46,3 +47,23 @@ def test_noiseless_data_still_have_derivatives():
         PROGRAMS["complete"], point, "X", keeps_the_rank, outputs=outputs, rtol=1e-2
     )
     assert status == Status.NOISE_AT_FLOOR
+
+
+def factors_of_rescaled_columns(point, X):
+    data = ppca.prepare(jnp.nan_to_num(X) * point["scale"] + point["shift"], observed=~jnp.isnan(X))
+    params, heywood, info = ppca.factors.fit(data, M, tol=0)
+    return params._asdict() | {"objective": info.objective}, heywood
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["scale", "shift"])
+def test_factors_follow_a_computation_on_data_with_gaps(name):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, M)) @ random.normal(size=(M, 8)) + random.normal(size=(200, 8))
+    X[random.random(X.shape) < 0.2] = np.nan
+    point = {"scale": random.uniform(0.5, 2, 8), "shift": np.zeros_like(X)}
+    program, direction = (
+        with_jacobian(factors_of_rescaled_columns),
+        random.normal(size=point[name].shape),
+    )
+    assert not assert_derivatives_match(program, point, name, direction, X, rtol=1e-2).any()

@@ -2,13 +2,23 @@
 
 from collections.abc import Iterable
 
-from prml_jax.check.catalogue import gaussian, gp, latent, ppca, rvc, rvm, solver, variational
+from prml_jax.check.catalogue import (
+    gaussian,
+    gp,
+    latent,
+    pooling,
+    ppca,
+    rvc,
+    rvm,
+    solver,
+    variational,
+)
 from prml_jax.check.catalogue.claims import Equals, Maximises
 from prml_jax.check.catalogue.entry import CatalogueReport, Entry, Row
 
 ENTRIES = tuple(
     entry
-    for part in (gaussian, ppca, variational, latent, rvm, solver, rvc, gp)
+    for part in (gaussian, ppca, variational, latent, rvm, solver, rvc, gp, pooling)
     for entry in part.ENTRIES
 )
 

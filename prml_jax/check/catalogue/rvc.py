@@ -16,6 +16,7 @@ from prml_jax.check.catalogue.entry import Entry
 from prml_jax.check.catalogue.rvm import M, new_point
 from prml_jax.rvm import Posterior, Rows
 from prml_jax.rvm.likelihoods.bernoulli import BERNOULLI, Bernoulli
+from prml_jax.rvm.likelihoods.poisson import POISSON
 from prml_jax.rvm.propagation import propagate
 
 N = 12
@@ -145,6 +146,21 @@ def _moments_matched(_: Posterior, alpha: Array, rows: Rows) -> tuple[Array, ...
     return tuple(x[-1] for x in lax.scan(sweep, jnp.full((2, N), 0.2), length=SWEEPS)[1])
 
 
+def _of_rates(a: Array, exposure: Array, count: Array) -> tuple[Array, ...]:
+    """The log-likelihood's change from a = 0, its slope and its curvature."""
+    change = POISSON.log_likelihood(a, count / exposure) - POISSON.log_likelihood(
+        0 * a, count / exposure
+    )
+    return tuple(exposure * x for x in (change, *POISSON.slope_and_curvature(a, count / exposure)))
+
+
+def _of_counts(a: Array, exposure: Array, count: Array) -> tuple[Array, ...]:
+    def value(a: Array) -> Array:
+        return jax.scipy.stats.poisson.logpmf(count, exposure * jnp.exp(a))
+
+    return value(a) - value(0 * a), jax.grad(value)(a), -jax.hessian(value)(a)
+
+
 ENTRIES = (
     Entry(
         "rvm.likelihoods.bernoulli",
@@ -173,5 +189,12 @@ ENTRIES = (
         lambda posterior, phi: Averaged(ndtr(PROBIT_SCALE * rvm.log_odds(posterior, phi))),
         new_point,
         Equals("the probit's mean", _by_quadrature),
+    ),
+    Entry(
+        "rvm.likelihoods.poisson",
+        "(4.124)",
+        _of_rates,
+        lambda random: (random.normal(), random.uniform(0.5, 2), random.integers(1, 9) * 1.0),
+        Equals("the Poisson's derivatives", _of_counts),
     ),
 )

@@ -39,7 +39,8 @@ class ByLaplace(Likelihood, laplace.LogConcave):
     def fit(
         self, rows: Rows, start: Params | None, settings: Settings, solver: Solver, slots: int
     ) -> tuple[SparseModel, Info]:
-        rows, (fit_intercept, _, tol, max_iter) = rows.without_unused(), settings
+        fit_intercept, dispersion, tol, max_iter = settings
+        rows = rows._replace(weights=rows.weights / dispersion).without_unused()
         kept, guess, info = find_fixed_point(
             self, rows, start, fit_intercept, tol, max_iter, solver=solver, n_slots=slots
         )
