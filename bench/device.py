@@ -17,8 +17,12 @@ from bench.__main__ import run, show
 from bench.machine import describe
 from bench.rows import ROWS
 
-TESTS = ["tests/estimators/test_rvr.py", "tests/estimators/test_ppca.py", "tests/test_regroup.py"]
-BATCH_ROWS = ("rvm-batch", "ppca-gaps-batch", "ppca-batch")
+TESTS = [
+    "tests/estimators/test_rvr.py",
+    "tests/estimators/test_ppca.py",
+    "tests/numerics/test_regroup.py",
+]
+BATCH_ROWS = ("rvm-batch", "rvc-batch", "ppca-gaps-batch", "ppca-batch")
 # Drawing 100,000 tables would take longer than all the fits.
 DISTINCT_SETS, COPIES = 10_000, 10
 SECONDS_FOR_TESTS, LATEST_START = 200, 380
@@ -63,7 +67,9 @@ def main():
                 continue
             case = timing.Case(row, ROWS[row].n_sets, (0,), dtype=dtype)
             if platform != "cpu":
-                case = case._replace(n_sets=DISTINCT_SETS, copies=COPIES, lone_peer=True)
+                case = case._replace(
+                    n_sets=DISTINCT_SETS, copies=COPIES, lone_peer=True, device=platform
+                )
             figures["rows"][label] = run(case, with_peers=dtype == "float64")
             show(label, figures["rows"][label])
             options.json.write_text(json.dumps(figures, indent=1))

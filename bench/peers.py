@@ -33,6 +33,24 @@ def fastrvm(gamma, intercept=False, n_sets=None):
     return Peer("fastrvm", "fastrvm", fit, read, n_sets)
 
 
+def fastrvm_search(gamma, n_sets):
+    """Five-fold cross-validation over seven widths about `gamma`."""
+
+    def fit(X, y):
+        import fastrvm
+        from sklearn.model_selection import GridSearchCV
+
+        widths = {"gamma": (gamma * 2.0 ** np.arange(-3, 4)).tolist()}
+        search = GridSearchCV(
+            fastrvm.RVR(fit_intercept=True), widths, scoring="neg_mean_squared_error"
+        )
+        return search.fit(X, y)
+
+    return Peer(
+        "fastrvm, searching", "fastrvm", fit, lambda model, X: Sparse(model.predict), n_sets
+    )
+
+
 def fastrvm_classifier(gamma, n_sets=None):
     def fit(X, y):
         import fastrvm

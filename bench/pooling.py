@@ -55,6 +55,7 @@ def mixed_model(X, y, new):
         return splines, np.column_stack([np.ones_like(at), (at - x.mean()) / x.std()])
 
     (fixed, random), (new_fixed, new_random) = designs(x), designs(points)
+    warnings.simplefilter("ignore")  # its import turns its own on again
     fit = MixedLM(t / t.std(), fixed, groups, random).fit(method=["lbfgs", "powell"])
     effects = np.array([np.asarray(fit.random_effects[group]) for group in range(len(X))])
     mean = t.std() * (new_fixed @ fit.fe_params + (new_random * effects[owners]).sum(1))

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.datasets import make_moons
 
 from bench import peers, scorers, signals
-from bench.signals import FRIEDMAN1, SINC, low_rank, with_gaps
+from bench.signals import FRIEDMAN1, low_rank, with_gaps
 
 
 class Work(NamedTuple):
@@ -76,17 +76,32 @@ def _noise_error(model, one):
 NOISE = Measure("error in σ²", _noise_error, lambda ours, peer: ours < 1e-4)
 
 
-def sinc(rng, n_sets, shrink):
-    X, grid = SINC.on_grid(n_sets, 100), SINC.on_grid(1, 200)
-    y = SINC.truth(X) + SINC.noise * rng.normal(size=(n_sets, 100))
-    grid, truth = (np.broadcast_to(a, (n_sets, *a.shape[1:])) for a in (grid, SINC.truth(grid)))
-    return Work(X, y, grid, truth)
+def around(rng, size):
+    """From half to twice `size`."""
+    return max(round(size * 2 ** rng.uniform(-1, 1)), 2)
+
+
+def waves(level):
+    """Damped waves at unequal x, each with its own frequency, phase and, if asked, `level`."""
+
+    def make(rng, n_sets, shrink):
+        N, noise = around(rng, 100), 0.1 * 2 ** rng.uniform(-1, 1)
+        x = rng.uniform(-10, 10, (n_sets, N + 200))
+        frequency, phase, offset = rng.uniform([0.3, 0, -2], [0.9, 7, 2], (n_sets, 1, 3)).transpose(
+            2, 0, 1
+        )
+        truth = np.sin(frequency * x + phase) * np.exp(-(x**2) / 50) + level * offset
+        y = truth[:, :N] + noise * rng.normal(size=(n_sets, N))
+        return Work(x[:, :N, None].copy(), y, x[:, N:, None], truth[:, N:])
+
+    return make
 
 
 def friedman(n_rows):
     def make(rng, n_sets, shrink):
-        test = FRIEDMAN1.inputs(rng, n_sets, 1000)
-        return Work(*FRIEDMAN1.draw(rng, n_sets, n_rows // shrink), test, FRIEDMAN1.truth(test))
+        signal, N = FRIEDMAN1._replace(noise=2 ** rng.uniform(-0.5, 0.5)), around(rng, n_rows)
+        test = signal.inputs(rng, n_sets, 1000)
+        return Work(*signal.draw(rng, n_sets, N // shrink), test, signal.truth(test))
 
     return make
 
@@ -96,47 +111,88 @@ def weather(rng, n_sets, shrink):
     return Work(*signals.split(rng, xs[:n_sets], ys[:n_sets], 3))
 
 
-def tables(n_rows, n_columns, rank, missing=0.0):
+def components(rng, n_sets, n_rows, n_columns, rank, noise):
+    """Each is weaker than the one before by up to a half, down to a fifth of the first."""
+    strengths = np.geomspace(1, max(rng.uniform(0.5, 1) ** (rank - 1), 0.2), rank)
+    return low_rank(rng, n_sets, n_rows, n_columns, rank, noise, strengths)
+
+
+def tables(n_rows, n_columns, rank, missing=0.0, size=around):
     def make(rng, n_sets, shrink):
-        N = n_rows if n_sets > 1 else n_rows // shrink
-        X = low_rank(rng, n_sets, N, n_columns // shrink if n_columns > N else n_columns, rank)
+        N, D = size(rng, n_rows), size(rng, n_columns)
+        N, D = N if n_sets > 1 else N // shrink, D // shrink if n_columns > n_rows else D
+        X = components(rng, n_sets, N, D, rank, 0.5)
         return Work(with_gaps(rng, X, missing) if missing else X)
 
     return make
 
 
 def factors(rng, n_sets, shrink):
-    X = low_rank(rng, n_sets, 200, 20, 3, noise=0)
-    return Work(X + rng.uniform(0.3, 1.5, (n_sets, 1, 20)) * rng.normal(size=X.shape))
+    X = components(rng, n_sets, around(rng, 200), around(rng, 20), 3, 0)
+    return Work(X + rng.uniform(0.3, 1.5, X[:, :1].shape) * rng.normal(size=X.shape))
 
 
 def clusters(rng, n_sets, shrink):
-    X = low_rank(rng, 4, 5000 // shrink, 30, 3) + rng.normal(size=(4, 1, 30))
-    return Work(with_gaps(rng, rng.permutation(X.reshape(-1, 30))[None], 0.2))
+    N, D = around(rng, 5000) // shrink, around(rng, 30)
+    X = components(rng, 4, N, D, 3, 0.5) + rng.normal(size=(4, 1, D))
+    return Work(with_gaps(rng, rng.permutation(X.reshape(-1, D))[None], 0.2))
 
 
 def moons(rng, n_sets, shrink):
-    draws = [make_moons(700, noise=0.25, random_state=s) for s in rng.integers(2**31, size=n_sets)]
-    X, y = map(np.array, zip(*draws, strict=True))
-    return Work(X[:, :200].copy(), y[:, :200].copy(), X[:, 200:], y[:, 200:])
+    N, noise = around(rng, 200), rng.uniform(0.15, 0.35)
+    seeds = rng.integers(2**31, size=n_sets)
+    X, y = map(
+        np.array,
+        zip(*(make_moons(N + 500, noise=noise, random_state=s) for s in seeds), strict=True),
+    )
+    return Work(X[:, :N].copy(), y[:, :N].copy(), X[:, N:], y[:, N:])
 
 
 def sparse_lines(rng, n_sets, shrink):
-    X, test = rng.normal(size=(2, n_sets, 200, 50))
-    w = rng.normal(size=(n_sets, 50, 1)) * (rng.random((n_sets, 50, 1)) < 0.15)
-    y, test_y = (np.stack([X, test]) @ w)[..., 0] + 0.5 * rng.normal(size=(2, n_sets, 200))
+    N, D = around(rng, 200), around(rng, 50)
+    X, test = rng.normal(size=(2, n_sets, N, D))
+    w = rng.normal(size=(n_sets, D, 1)) * (rng.random((n_sets, D, 1)) < rng.uniform(0.1, 0.2))
+    y, test_y = (np.stack([X, test]) @ w)[..., 0] + 0.5 * rng.normal(size=(2, n_sets, N)) + 3
     return Work(X, y, test, test_y)
 
 
-SINC_FIT = {"gamma": 1 / 9, "fit_intercept": False}
-SINC_QUALITY = [evidence(1 / 9), rmse(0.02)]
+def spikes(rng, n_sets, shrink):
+    """Compressed sensing: about 100 measurements of 512 values, of which a fifth as many are ±1."""
+    N = round(100 * 2 ** rng.uniform(-0.25, 0.25))
+    D, K = round(5.12 * N), N // 5
+    X = rng.normal(size=(n_sets, N, D)) / N**0.5
+    w = rng.permuted((np.arange(D) < K) * rng.choice([-1.0, 1.0], (n_sets, D)), axis=1)
+    y = np.einsum("bnd,bd->bn", X, w) + 0.005 * rng.normal(size=(n_sets, N))
+    return Work(X, y, np.broadcast_to(np.eye(D), (n_sets, D, D)), w)
+
+
+RECOVERED = Measure(
+    "share recovered",
+    lambda model, one: np.abs(model.predict(one.test_X) - one.test_y).max() < 0.1,
+    lambda ours, peer: ours >= peer,
+)
+WAVE_GAMMA = 1 / 9  # a good width for them
+WAVE_FIT = {"gamma": WAVE_GAMMA, "fit_intercept": False}
 FRIEDMAN_FIT = {"gamma": 0.3, "fit_intercept": False}
+FRIEDMAN_QUALITY = [evidence(0.3, 0.002), rmse(0.05)]
 DAY_GAMMA = 0.04  # the median of the default's widths
 RANK_3, RANK_10 = {"n_components": 3}, {"n_components": 10}
 
 # fmt: off
 ROWS = {
-    "rvm-batch": Row(sinc, 2000, "RVR", SINC_FIT, [(peers.fastrvm(1 / 9), 3)], SINC_QUALITY),
+    "rvm-default": Row(
+        waves(1), 2000, "RVR", {},
+        [(peers.fastrvm(WAVE_GAMMA, True, 600), 1), (peers.fastrvm_search(WAVE_GAMMA, 16), 30)],
+        [rmse(0)],
+    ),
+    "rvm-batch": Row(
+        waves(1), 2000, "RVR", {"gamma": WAVE_GAMMA},
+        [(peers.fastrvm(WAVE_GAMMA, True, 600), 4)], [rmse(0.02)],
+    ),
+    "rvm-evidence": Row(
+        waves(0), 2000, "RVR", WAVE_FIT,
+        [(peers.fastrvm(WAVE_GAMMA, n_sets=600), 4)], [evidence(WAVE_GAMMA), rmse(0.02)],
+    ),
     "ppca-gaps-batch": Row(
         tables(200, 20, 3, 0.2), 1000, "PPCA", RANK_3,
         [(peers.pyppca(3, 400), 10), (peers.ppca_py(3, 20), 200), (peers.ppca_rs(3, 20), 200)],
@@ -154,16 +210,19 @@ ROWS = {
         [(peers.sklearn_pca(10, "randomized"), 2)], [LIKELIHOOD],
     ),
     "rvm-large": Row(
-        friedman(2000), 1, "RVR", FRIEDMAN_FIT, [(peers.fastrvm(0.3), 4)], [evidence(0.3, 0.002)]
+        friedman(2000), 1, "RVR", FRIEDMAN_FIT, [(peers.fastrvm(0.3), 4)], FRIEDMAN_QUALITY
     ),
     "rvm-larger": Row(
-        friedman(5000), 1, "RVR", FRIEDMAN_FIT, [(peers.fastrvm(0.3), 4)], [evidence(0.3, 0.002)]
+        friedman(5000), 1, "RVR", FRIEDMAN_FIT, [(peers.fastrvm(0.3), 4)], FRIEDMAN_QUALITY
     ),
     "rvc-batch": Row(
-        moons, 500, "RVC", {"gamma": 2}, [(peers.fastrvm_classifier(2, 160), 5)], [ERROR_RATE]
+        moons, 500, "RVC", {"gamma": 2}, [(peers.fastrvm_classifier(2, 160), 12)], [ERROR_RATE]
     ),
     "ard-batch": Row(
         sparse_lines, 1000, "ARDRegressor", {}, [(peers.sklearn_ard(400), 10)], [rmse(0.02)]
+    ),
+    "sensing": Row(
+        spikes, 48, "ARDRegressor", {}, [(peers.sklearn_ard(48), 3)], [RECOVERED]
     ),
     "fa-batch": Row(
         factors, 1000, "FactorAnalysis", RANK_3, [(peers.sklearn_factors(3, 200), 10)], [LIKELIHOOD]
@@ -180,18 +239,18 @@ ROWS = {
         weather, 1092, "RVR", {}, [(peers.fastrvm(DAY_GAMMA, intercept=True), 1)], [rmse(0)]
     ),
     "rvm-mackay": Row(
-        sinc, 200, "RVR", {**SINC_FIT, "solver": "mackay"},
-        [(peers.sklearn_rvm(1 / 9, 20), 20)], [evidence(1 / 9)],
+        waves(0), 200, "RVR", {**WAVE_FIT, "solver": "mackay"},
+        [(peers.sklearn_rvm(WAVE_GAMMA, 20), 20)], [evidence(WAVE_GAMMA)],
     ),
     "rvm-em": Row(
-        sinc, 40, "RVR", {**SINC_FIT, "solver": "em"},
-        [(peers.sklearn_rvm(1 / 9, 20), None)], [evidence(1 / 9)],
+        waves(0), 40, "RVR", {**WAVE_FIT, "solver": "em"},
+        [(peers.sklearn_rvm(WAVE_GAMMA, 20), None)], [evidence(WAVE_GAMMA)],
     ),
     "ppca-em": Row(
         tables(200, 20, 3), 5000, "PPCA", {**RANK_3, "solver": "em"},
         [(peers.pyppca(3, 400), 50)], [LIKELIHOOD],
     ),
     # One fit says little of quality, which rvm-batch measures.
-    "one-small": Row(sinc, 1, "RVR", SINC_FIT, [(peers.fastrvm(1 / 9), 1)], []),
+    "one-small": Row(waves(0), 1, "RVR", WAVE_FIT, [(peers.fastrvm(WAVE_GAMMA), 1)], []),
 }
 # fmt: on

@@ -41,7 +41,8 @@ def components(make, n_sets, rank, gaps, peer_sets=None):
 
 
 def simulated(n_sets, n_rows, n_columns, rank, missing, peer_sets=None):
-    return components(tables(n_rows, n_columns, rank, missing), n_sets, rank, missing, peer_sets)
+    make = tables(n_rows, n_columns, rank, missing, lambda _, size: size)
+    return components(make, n_sets, rank, missing, peer_sets)
 
 
 def digits(missing):

@@ -78,8 +78,8 @@ def split(rng, xs, ys, n_held_out):
     ]
 
 
-def low_rank(rng, n_sets, n_rows, n_columns, rank, noise=0.5):
-    latents = rng.normal(size=(n_sets, n_rows, rank))
+def low_rank(rng, n_sets, n_rows, n_columns, rank, noise=0.5, strengths=1):
+    latents = strengths * rng.normal(size=(n_sets, n_rows, rank))
     X = latents @ rng.normal(size=(n_sets, rank, n_columns))
     return X + noise * rng.normal(size=X.shape) + rng.normal(size=(n_sets, 1, n_columns))
 

@@ -22,7 +22,7 @@ from bench import scorers
 from bench.shapes import EVERY_ROW as ROWS
 
 SPAWN = multiprocessing.get_context("spawn")
-MOST_SCORED = 2000
+MOST_SCORED = 600
 SECONDS_OF_REPEATS = 0.6
 
 
@@ -36,6 +36,7 @@ class Case(NamedTuple):
     dtype: str | None = None
     copies: int = 1
     lone_peer: bool = False
+    device: str | None = None
 
     def work(self, seed):
         return ROWS[self.name].make(np.random.default_rng(seed), self.n_sets, self.shrink)
@@ -86,34 +87,47 @@ def read_ours(model):
     return scorers.Sparse(model.predict, model.relevance_, model.alpha_, beta)
 
 
-def ours(case):
-    """The first call, then for each seed the warm time and the scores."""
-    import jax
-
+def _our_fit(case):
     import prml_jax
 
     warnings.simplefilter("ignore", prml_jax.NoiseWarning)
     row, fit_many = ROWS[case.name], prml_jax.fit_many
-    estimator = getattr(prml_jax, row.estimator)(**row.settings, dtype=case.dtype)
+    estimator = getattr(prml_jax, row.estimator)(
+        **row.settings, dtype=case.dtype, device=case.device
+    )
 
     def fit(work):
         if row.n_sets == 1:
             return {0: estimator.fit(*work.part(0)[:2])}
         return fit_many(estimator, work.X, work.y, progress=False)
 
-    result = {"seconds": [], "scores": [], "device": jax.devices()[0].device_kind}
+    return fit
+
+
+def _copied(case, seed):
+    work = case.work(seed)
+    if case.copies == 1:
+        return work
+    X, y = (None if a is None else np.concatenate([a] * case.copies) for a in work[:2])
+    return work._replace(X=X, y=y)
+
+
+def ours(case):
+    """For each seed the first call, the warm time and the scores."""
+    fit, result = _our_fit(case), {"first": [], "seconds": [], "scores": []}
     for seed in case.seeds:
-        work = case.work(seed)
-        if case.copies > 1:
-            X, y = (None if a is None else np.concatenate([a] * case.copies) for a in work[:2])
-            work = work._replace(X=X, y=y)
-        result.setdefault("cold", timed(functools.partial(fit, work))[0])
+        work = _copied(case, seed)
+        result["first"].append(timed(functools.partial(fit, work))[0])
         seconds, fits = median_time(functools.partial(fit, work))
         result.setdefault("peak_gib", peak_gib())
         result["seconds"].append(seconds)
         scored = range(min(len(work.X) // case.copies, MOST_SCORED))
         result["scores"].append(case.scores(((at, read_ours(fits[at])) for at in scored), work))
-    return result
+    return result | {"device": fits[0].device_}
+
+
+def first_call(case):
+    return timed(functools.partial(_our_fit(case), _copied(case, case.seeds[0])))[0]
 
 
 def _peer_share(case, number, share, shares, threads, barrier):

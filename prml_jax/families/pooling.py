@@ -24,7 +24,7 @@ from prml_jax.gp import pooling
 SAMPLE_ROWS, FEWEST_GROUPS = 20_000, 30
 # The curve is held at every distinct input if one of these sizes allows, or else at an even choice.
 # Between chosen knots, a kernel under so many gaps wide would sag, and EM would not settle.
-KNOTS, CHOSEN_KNOTS, GAPS_A_WIDTH = (32, 96, 192), 96, 3
+KNOTS, CHOSEN_KNOTS, GAPS_A_WIDTH = (32, 96, 192), 96, 3.0
 # Outliers are judged after this many passes. EM ends when one gains under so many nats a group.
 FIRST_PASSES, TOLERANCE, MOST_PASSES = 3, 0.01, 50
 
@@ -72,8 +72,7 @@ def _once(function: Any, *arguments: Any) -> Any:
         return select(in_float64().map(function, chunk, (), 2**23), 0)
 
 
-def _start(data: Datasets, trend: Any) -> tuple[gp.Population, float]:
-    """The first population, and the largest γ that its knots can follow."""
+def _start(data: Datasets, trend: Any) -> gp.Population:
     X = pad_axis(data.X, 1, column_bucket(data.X.shape[1]))
     sites = np.unique(X, axis=0)
     n_knots = next((size for size in KNOTS if size >= len(sites)), CHOSEN_KNOTS)
@@ -81,17 +80,13 @@ def _start(data: Datasets, trend: Any) -> tuple[gp.Population, float]:
     length = 32 * 8 ** int(np.ceil(np.log(max(len(X) / 32, 1)) / np.log(8)))
     rows = gp.Dataset._make(pad_axis(part, 0, length) for part in (X, data.y, data.weights))
     n_sites = float(min(data.ragged.sizes.max(), len(sites)))
-    population = _once(pooling.start, rows, knots, n_sites, float(trend))
-    distinct = np.unique(population.curve.knots, axis=0)
-    gaps = ((distinct[:, None] - distinct) ** 2).sum(2) + np.diag(np.full(len(distinct), np.inf))
-    gap, half = np.quantile(gaps.min(1), [0.25, 0.5], method="lower") ** 0.5
-    width = gap if len(sites) <= n_knots else GAPS_A_WIDTH * half
-    return population, float(np.clip(width, 1e-3, 1) ** -2)
+    gaps = 1.0 if len(sites) <= n_knots else GAPS_A_WIDTH
+    return _once(pooling.start, rows, knots, n_sites, gaps, float(trend))
 
 
 def _learn(data: Datasets, options: gp.Options, progress: Progress) -> gp.Population:
     job, D = Job(data, in_float64()), data.X.shape[1]
-    on, (population, narrowest) = job.placement, _start(data, options.trend)
+    on, basis = job.placement, (population := _start(data, options.trend)).curve
     lengths = row_buckets(data.ragged.sizes, lambda N: 20 * process.seconds(N, D), process.BORDERS)
     n_knots = len(population.curve.knots)
     judged: dict[int, tuple] = {}  # each chunk's readings and their precisions, by its first group
@@ -111,7 +106,7 @@ def _learn(data: Datasets, options: gp.Options, progress: Progress) -> gp.Popula
 
     def expect(members: np.ndarray, length: int) -> pooling.Moments:
         chunk = judged.get(members[0]) or (rows := load(members, length), 1 + 0 * rows.weights)
-        shared = population, options.noise_variance
+        shared = population, basis, options.noise_variance
         each = on.map(pooling.e_step, chunk, shared, footprint(length))
         return jax.tree.map(lambda x: x[np.isfinite(each.log_evidence)].sum(0), each)
 
@@ -123,7 +118,7 @@ def _learn(data: Datasets, options: gp.Options, progress: Progress) -> gp.Popula
         if count == FIRST_PASSES:
             last, _ = -np.inf, list(over_groups(judge))
         total = jax.tree.map(lambda *parts: sum(parts), *over_groups(expect))
-        population = _once(pooling.m_step, population, total, narrowest)
+        population, basis = _once(pooling.m_step, population, basis, total)
         progress.update()
         if count > FIRST_PASSES and total.log_evidence - last < TOLERANCE * total.n_groups:
             break

@@ -15,7 +15,7 @@ from jax.nn import logsumexp, softmax
 from jax.scipy.special import digamma, polygamma
 from jaxtyping import Array, ArrayLike, Float
 
-from prml_jax.gp import kalman, model
+from prml_jax.gp import dense, kalman, model
 from prml_jax.gp.model import Components, Dataset
 from prml_jax.gp.population import (
     VAGUE,
@@ -36,12 +36,14 @@ from prml_jax.numerics.tracing import on_any_device
 N_WIDTHS, VARIANCES = 10, (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
 # Added to the knots' prior variances, as a share of them. Float32 can still apply the whitener.
 JITTER = 1e-8
+# The first kernel is this many times as wide as the narrowest, and interpolates as a spline does.
+BASIS_WIDTH = 5
 # Spare shares of the kernels, and effects that are not correlated, count as this many groups.
 PRIOR_GROUPS = 1.0
 # At the start: the noise's share of the targets' variance, and the rows that its prior counts as.
 FIRST_NOISE, FIRST_ROWS = 0.01, 2.0
-# The most rows that the prior on the noise may count as. Groups' noises then differ by a sixth.
-MOST_PRIOR_ROWS = 20.0
+# The most rows that the prior on the noise may count as. Groups' noises then differ by a quarter.
+MOST_PRIOR_ROWS = 8.0
 # The prior deviation of each coefficient of ln s, and the longest step in them.
 SPREAD_DEVIATION = 0.5
 
@@ -78,9 +80,16 @@ def _first_effects(scale: Array, trend: ArrayLike) -> Float[Array, "effects effe
 
 @on_any_device
 def start(
-    rows: Dataset, knots: Float[Array, "knots D"], n_sites: ArrayLike, trend: ArrayLike
+    rows: Dataset,
+    knots: Float[Array, "knots D"],
+    n_sites: ArrayLike,
+    gaps: ArrayLike,
+    trend: ArrayLike,
 ) -> Population:
-    """For the `rows` of all groups, of which one has at most `n_sites` distinct inputs."""
+    """For the `rows` of all groups, of which one has at most `n_sites` distinct inputs.
+
+    No kernel of the curve will be narrower than so many `gaps` between knots.
+    """
     origin, scale = input_scales(rows)
     level, variance = _bulk(rows.targets, rows.weights)
     n_columns, (n_knots, D) = jnp.maximum(jnp.isfinite(scale).sum(), 1), knots.shape
@@ -90,7 +99,10 @@ def start(
     # In this order, the quantiles that stand for a posterior pass over a rare, huge variance.
     grid = Components._make(x[..., jnp.argsort(grid.ratio)] for x in grid)
     one, knots = jnp.ones_like(level), (knots - origin) / scale
-    kernel = Components(2.5 * one, jnp.ones(D) / n_columns, one, VAGUE * jnp.not_equal(trend, 0))
+    apart = dense.squared_distances(knots, knots)
+    nearest = jnp.where((knots[:, None] != knots).any(2), apart, jnp.inf).min(1)
+    width = (gaps * jnp.sqrt(jnp.sort(nearest)[n_knots // 4])).clip(1e-3, 1) * BASIS_WIDTH
+    kernel = Components(1.5 * one, jnp.full(D, width**-2), one, VAGUE * jnp.not_equal(trend, 0))
     whitener, _ = _whitener(kernel, knots)
     return Population(
         origin,
@@ -117,9 +129,17 @@ def _bulk(targets: Array, weights: Array) -> tuple[Array, Array]:
 
 @on_any_device
 def e_step(
-    dataset: Dataset, precisions: Array, population: Population, noise_variance: ArrayLike
+    dataset: Dataset,
+    precisions: Array,
+    population: Population,
+    basis: Curve,
+    noise_variance: ArrayLike,
 ) -> Moments:
-    """One group's part. Each row's noise precision is τ times its entry of `precisions`."""
+    """One group's part. Each row's noise precision is τ times its entry of `precisions`.
+
+    `basis` is the population's curve under the kernel that it started with. That one is rough, so
+    its features can carry what the rows say of any other kernel's curve.
+    """
     counts = dataset.weights
     weighted = dataset._replace(weights=counts * precisions)
     ordered, order = in_order(weighted, population.origin, population.scale)
@@ -134,15 +154,14 @@ def e_step(
     # Least squares is unbiased under any covariance, so two kernels can stand for the posterior.
     few, E = model.representatives(population.grid, shares, 2), len(whitened)
     curve, _, spread = population.at(rows.inputs)
-    columns = jnp.hstack([rows.columns, population.curve.features(rows.inputs) / spread[:, None]])
+    columns = jnp.hstack([rows.columns, basis.features(rows.inputs) / spread[:, None]])
     products, log_det = sums(few, rows.inputs, columns, rows.weights)
     own = rows.trend(model.Sums(products[: E + 1], log_det), few)
     explained = jnp.einsum("ijc,jkc->ikc", own.root, products[:E, E:])
     left = products[E:, E:] - jnp.einsum("ijc,ikc->jkc", explained, explained)
     left = (left / model.noise_variance(own, degrees, fixed)).mean(2)
     # The curve's own uncertainty adds to the expected misfit, as in (9.68).
-    root = population.curve.root
-    doubt = 1 + (root @ left[1:, 1:] * root).sum() / degrees
+    doubt = 1 + (basis.root @ left[1:, 1:] * basis.root).sum() / degrees
 
     bases = spread_bases(rows.inputs, curve)
     counts = counts[order] * n / counts.sum()
@@ -160,7 +179,7 @@ def e_step(
         shares @ log_precision - jnp.log(doubt),
         population.effects_root @ whitened @ population.effects_root.T,
         left[1:, 1:],
-        left[1:, 0] + left[1:, 1:] @ population.curve.mean,
+        left[1:, 0] + left[1:, 1:] @ basis.mean,
         jax.jacfwd(evidence)(population.spread),
         2 * (bases.T * counts) @ bases,
         counts @ population.curve.missed(rows.inputs)[:, None] ** jnp.arange(1, 3),
@@ -199,10 +218,10 @@ def curve_posterior(information: Array, projections: Array) -> tuple[Array, Arra
     return whitened @ root, root, (whitened @ whitened - log_det) / 2
 
 
-def update_curve(curve: Curve, total: Moments, narrowest: ArrayLike) -> Curve:
-    """The posterior of the values at the knots, under the kernel that has most evidence."""
+def update_curve(curve: Curve, total: Moments) -> tuple[Curve, Curve]:
+    """The posterior under the kernel of most evidence; and the same in the basis of `curve`."""
 
-    def under(choice: tuple[Components, Array]) -> tuple[Curve, Array]:
+    def under(choice: tuple[Components, Array]) -> tuple[tuple[Curve, Curve], Array]:
         kernel, warp = choice
         places = curve.knots + warp * (_evenly(curve.knots) - curve.knots)
         whitener, factor = _whitener(kernel, places)
@@ -210,8 +229,10 @@ def update_curve(curve: Curve, total: Moments, narrowest: ArrayLike) -> Curve:
         mean, root, evidence = curve_posterior(
             change.T @ total.information @ change, total.projections @ change
         )
-        return Curve(kernel, curve.knots, places, whitener, mean, root), evidence
+        in_basis = curve._replace(mean=change @ mean, root=root @ change.T)
+        return (Curve(kernel, curve.knots, places, whitener, mean, root), in_basis), evidence
 
+    narrowest = curve.kernel.gamma[0] * BASIS_WIDTH**2
     logs, warps = jnp.linspace(kalman.WIDEST / 2, jnp.log2(narrowest), N_WIDTHS), jnp.arange(2.0)
     axes = jnp.array(kalman.ORDERS), jnp.exp2(logs), jnp.array(VARIANCES), warps
     nu, gamma, variance, warp = (axis.ravel() for axis in jnp.meshgrid(*axes))
@@ -230,8 +251,9 @@ def _evenly(knots: Float[Array, "knots D"]) -> Float[Array, "knots D"]:
 
 
 @on_any_device
-def m_step(population: Population, total: Moments, narrowest: ArrayLike) -> Population:
-    """`narrowest` is the largest γ that the knots can follow."""
+def m_step(population: Population, basis: Curve, total: Moments) -> tuple[Population, Curve]:
+    """The new population, and its curve as the next `basis`."""
+    curve, basis = update_curve(basis, total)
     shares, effects, shape, rate = update_priors(total)
     own = total.n_groups / (total.n_groups + PRIOR_GROUPS)
     rows = jnp.minimum(2 * shape, MOST_PRIOR_ROWS)
@@ -244,11 +266,12 @@ def m_step(population: Population, total: Moments, narrowest: ArrayLike) -> Popu
     prior = jnp.eye(len(population.spread)) / SPREAD_DEVIATION**2
     root, _ = inverse_root(total.spread_information + prior)
     step = root @ (total.spread_slope - prior @ population.spread) @ root
-    return population._replace(
+    population = population._replace(
         spread=population.spread + step / jnp.maximum(jnp.abs(step).sum() / SPREAD_DEVIATION, 1),
         absorbed=total.missed[1] / positive_or(total.missed[0], 1),
-        curve=update_curve(population.curve, total, narrowest),
+        curve=curve,
         log_prior=jnp.log(own * shares + (1 - own) * spare / spare.sum()),
         effects_root=vectors * jnp.sqrt(jnp.maximum(values, 0)),
         noise_prior=jnp.stack([rows, rows * noise]),
     )
+    return population, basis

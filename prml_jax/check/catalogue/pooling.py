@@ -51,7 +51,7 @@ def _group(random: np.random.Generator) -> tuple[Dataset, Population]:
 
 
 def _expected(rows: Dataset, population: Population) -> Expected:
-    moments = pooling.e_step(rows, jnp.ones(N), population, jnp.nan)
+    moments = pooling.e_step(rows, jnp.ones(N), population, population.curve, jnp.nan)
     return Expected._make(getattr(moments, name) for name in Expected._fields)
 
 
