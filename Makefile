@@ -20,6 +20,7 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install -q -e ".[bench]"
+	$(BIN)/python -m pytest -q bench
 	$(BIN)/python -m bench $(BENCH)
 
 $(VENV)/installed: pyproject.toml

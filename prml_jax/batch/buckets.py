@@ -14,6 +14,8 @@ ROW_GRID = np.array(
     [32, 64, 104, 160, 208, 256, 384, 520, 768]
     + [(quarter << power) + 8 for power in range(8, 40) for quarter in (4, 5, 6, 7)]
 )
+# A batch takes a size from between those if that saves this many seconds of a core.
+FINE_GRID, WORTH_A_SHAPE = np.union1d(ROW_GRID, [48, 80, 136, 184, 304, 448, 632]), 0.05
 MOST_BUCKETS = 8
 # Padding that adds less than this to a batch is cheaper than another program.
 SPARE_SECONDS = 0.3
@@ -51,11 +53,18 @@ def row_buckets(
             break
         counts[cheapest + 1] += counts[cheapest]
         lengths, counts = np.delete(lengths, cheapest), np.delete(counts, cheapest)
+    bucket = np.searchsorted(lengths, sizes)
+    if len(sizes) > 1:
+        tight = np.array([sizes[bucket == at].max() for at in range(len(lengths))])
+        tight = FINE_GRID[np.searchsorted(FINE_GRID, tight)]
+        lengths = np.where(
+            counts * (seconds(lengths) - seconds(tight)) > WORTH_A_SHAPE, tight, lengths
+        )
     if vectorised:
         coarse = np.maximum(COARSE_GRID[np.searchsorted(COARSE_GRID[:-1], lengths)], lengths)
         cheap = counts * (seconds(coarse) - seconds(lengths)) < SPARE_ON_ACCELERATOR
-        lengths = np.maximum.accumulate(np.where(cheap, coarse, lengths))
-    return lengths[np.searchsorted(lengths, sizes)]
+        lengths = np.where(cheap, coarse, lengths)
+    return lengths[bucket]
 
 
 def column_bucket(n_columns: int) -> int:

@@ -33,14 +33,14 @@ def choose(device: Any, dtype: Any, table: Any, cost: Cost, *, every: bool = Fal
         return place(device, dtype, every=every)
     if isinstance(table, jax.Array):
         return place(sorted(table.devices(), key=lambda d: d.id)[: None if every else 1], dtype)
+    if jax.default_backend() == "cpu":
+        return place(dtype=dtype)
     usual = place(every=every)
     try:
         host = place("cpu", dtype)
     except ValueError:  # JAX was told to use no CPU, or the dtype is wrong
         return place(dtype=dtype, every=every)
-    if not usual.vectorised or (
-        dtype is not None and host.dtype == np.float64 and not has_float64(usual.devices[0])
-    ):
+    if dtype is not None and host.dtype == np.float64 and not has_float64(usual.devices[0]):
         return host
     on_host = cost.core_seconds / min(cores() ** SCALING, CORES_A_DATASET * cost.n_fits)
     saved = on_host - cost.accelerator_seconds / min(len(usual.devices), cost.n_fits)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Int, PyTree
 from prml_jax.batch import store
 from prml_jax.batch.packing import Packed, pack, unpack
 from prml_jax.batch.threads import beside
-from prml_jax.numerics import compiler
+from prml_jax.numerics import compiler, fusion
 
 
 def _looped(member: Callable, count: Int[Array, " 1"], chunk: PyTree, shared: PyTree) -> PyTree:
@@ -57,7 +57,8 @@ def program(
     """
 
     def member(own: tuple, shared: Packed) -> Packed:
-        return pack(function(*own, *unpack(shared), **dict(options)), jnp)
+        with fusion.on_one_core(not vectorised and len(devices) == 1):
+            return pack(function(*own, *unpack(shared), **dict(options)), jnp)
 
     def mapped(*arguments: PyTree) -> PyTree:
         return (_vectorised if vectorised else _looped)(member, *arguments)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from prml_jax.batch.buckets import column_bucket, pad_axis
+from prml_jax.batch.buckets import ROW_GRID, column_bucket, pad_axis
 from prml_jax.data.datasets import Datasets
 from prml_jax.families import process
 from prml_jax.families.jobs import Outcome, Shift
@@ -18,6 +18,7 @@ from prml_jax.rvm.kernels import Kernel
 from prml_jax.rvm.likelihoods.base import Likelihood
 from prml_jax.rvm.machines import fit_columns, fit_kernel
 from prml_jax.rvm.model import SparseModel
+from prml_jax.rvm.solver import tuning
 from prml_jax.rvm.solver.capacity import Capacity, Plan
 
 # Every row is a candidate up to 8,192 rows. Beyond that, as many as keep the design to this size.
@@ -41,6 +42,14 @@ class Columns:
     def plan(self, likelihood: Likelihood, dtype: Any = None) -> Plan:
         return Plan(kernel=False, gaussian=likelihood.is_gaussian)
 
+    def borders(self, D: int) -> tuple[int, ...]:
+        """Padded lengths beyond which a fit takes another path, perhaps to another optimum."""
+        return (int(ROW_GRID[np.searchsorted(ROW_GRID, D)]),)
+
+    def maybe_wide(self, N: int, D: int) -> bool:
+        """Whether a table that was padded to N rows can have more columns than rows."""
+        return self.borders(D)[0] >= N
+
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
         """A rough cost of one fit, which decides how much padding is worth a compilation."""
         return 2e-10 * N * D * (D + 100)
@@ -62,7 +71,7 @@ class Columns:
 
     def program(self, N: int, D: int, capacity: Capacity) -> tuple[Callable, tuple, dict]:
         """The function that fits one dataset, with this design's own arguments and options."""
-        return fit_columns, (), {"slots": capacity.slots}
+        return fit_columns, (), {"slots": capacity.slots, "maybe_wide": self.maybe_wide(N, D)}
 
     def training(self, chunk: Dataset, model: SparseModel, likelihood: Likelihood) -> Any:
         """What to keep of the inputs."""
@@ -89,6 +98,14 @@ class _OneForEachRow(Columns):
 
     def plan(self, likelihood: Likelihood, dtype: Any = None) -> Plan:
         return Plan(kernel=True, gaussian=likelihood.is_gaussian)
+
+    def borders(self, D: int) -> tuple[int, ...]:
+        return tuple(
+            sorted({tuning.FEW_BASES, tuning.SMALL_GRAM, *(process.BORDERS if self.twin else ())})
+        )
+
+    def maybe_wide(self, N: int, D: int) -> bool:
+        return False
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
         return 2e-8 * N**2 * (1 + N / 2000)

@@ -50,8 +50,8 @@ def fit_table(
     return model._replace(mixing=mixing, heywood=heywood), info
 
 
-def _as_problem(model: ScaledModel, X: Array, weights: Array) -> tuple[Params, tuple]:
-    params, context = latent.as_problem(model, X, weights)
+def _as_problem(model: ScaledModel, *rows: Any) -> tuple[Params, tuple]:
+    params, context = latent.as_problem(model, *rows)
     return params._replace(noise_variance=jnp.ones_like(params.mean)), context
 
 

@@ -69,7 +69,10 @@ class Job:
         lengths: Int[np.ndarray, " results"],
         footprint: Callable[[int], int],
     ) -> Results:
-        """Collect `work(members, length)` over chunks whose members have one padded length."""
+        return Results.collect(self.parts(work, lengths, footprint))
+
+    def parts(self, work: Callable, lengths: np.ndarray, footprint: Callable) -> Iterator[Part]:
+        """`work(members, length)` over chunks of one padded length. A negative one is left out."""
         sizes, D = self.data.ragged.sizes, self.data.X.shape[1]
         self.placement.require(footprint(int(lengths.max())), f"a fit to {sizes.max():,} × {D:,}")
         chunks = map_chunks(
@@ -80,7 +83,7 @@ class Job:
             self.progress,
             inputs=lambda length: length * D,
         )
-        return Results.collect(itertools.chain.from_iterable(chunks))
+        return itertools.chain.from_iterable(chunks)
 
     def by_start(
         self, members: Int[np.ndarray, " n"], kinds: Int[np.ndarray, " n"] | int = 0

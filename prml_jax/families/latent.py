@@ -4,37 +4,46 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from prml_jax.batch.blas import one_blas_thread
 from prml_jax.batch.buckets import pad_axis
+from prml_jax.batch.moments import moments
 from prml_jax.batch.placement import Placement, select
+from prml_jax.batch.ragged import Ragged
+from prml_jax.batch.results import Results
 from prml_jax.check import positive
 from prml_jax.families import filling
 from prml_jax.families.density import (
     Density,
     Tables,
+    has_gaps,
     log_stretch,
     of_rows,
     rescaled,
     scaled_data,
     table_footprint,
 )
-from prml_jax.families.jobs import Query
+from prml_jax.families.jobs import Job, Query, Shift
 from prml_jax.families.protocol import Certificate
 from prml_jax.iterate import is_usable
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca import inference, objectives, spectrum, variational
-from prml_jax.ppca.data import Data, Params, prepare, standardize
-from prml_jax.ppca.fitting import too_few_degrees
+from prml_jax.ppca.data import Data, Params, compress, prepare, standardize
+from prml_jax.ppca.fitting import EIGH_LIMIT_FOR_FIT, too_few_degrees
 from prml_jax.ppca.predictive import Predictive, at_maximum, from_posterior
+from prml_jax.ppca.streaming import rows_like
 
 # The variational fit's tolerance. At this, a well-determined maximum needs only one round.
 FROM_MAXIMUM = 3e-4
 # With fewer cells observed than this share, as in two blocks, the likelihood has poor local maxima.
 # A variational fit with this many spare components gets past most of them.
 SPARSE, SPARE_COMPONENTS = 0.6, 4
+# With this many rows for each column, and so many cells, summing first is the quicker.
+TALL, FEWEST_CELLS = 16, 2**16
 
 
 class ScaledModel(NamedTuple):
@@ -119,10 +128,12 @@ def log_densities(model: ScaledModel, X: Float[Array, "N D"], *, complete: bool)
 
 
 def as_problem(
-    model: Any, X: Float[Array, "N D"], weights: Float[Array, " N"]
+    model: Any, X: Float[Array, "N D"], weights: Float[Array, " N"], observed: Array | None
 ) -> tuple[Params, tuple[Data, Bool[Array, " M"]]]:
+    """Complete rows, which have no mask, are replaced by a few with the same moments."""
+    data = compress(prepare(X / model.scale, weights, complete=observed is None))
     in_use = jnp.arange(model.params.loadings.shape[-1]) < model.rank
-    return model.params, (prepare(X / model.scale, weights), in_use)
+    return model.params, (data, in_use)
 
 
 def _log_likelihood(params: Params, context: tuple[Data, Array]) -> Float[Array, ""]:
@@ -130,12 +141,24 @@ def _log_likelihood(params: Params, context: tuple[Data, Array]) -> Float[Array,
     return objectives.log_likelihood(params._replace(loadings=params.loadings * in_use), data)
 
 
+def turns(params: Params, at: Params) -> Float[Array, " pairs"]:
+    """How far each pair of components has turned from `at`. No turn changes the model, (12.39)."""
+    overlap = at.loadings.mT @ params.loadings
+    return jnp.triu(overlap - overlap.mT, 1).ravel()
+
+
 CERTIFICATE = Certificate(
-    lambda outcome, X, _, weights: (outcome.model, X, weights),
+    lambda outcome, X, _, weights: (
+        outcome.model,
+        X,
+        weights,
+        ~np.isnan(X) if has_gaps(X).any() else None,
+    ),
     as_problem,
     _log_likelihood,
     Params._make([None, None, positive]),
     lambda N, D: 16 * N * D,
+    gauge=turns,
 )
 
 
@@ -151,6 +174,25 @@ def _transform(query: Query) -> np.ndarray:
 @dataclasses.dataclass(frozen=True)
 class Latent(Density):
     """x = μ + Wz + noise."""
+
+    def fit(self, job: Job) -> Results:
+        """One tall, complete table on a CPU is first reduced to a few rows with its covariance."""
+        data, on, (N, D) = job.data, job.placement, job.data.X.shape
+        tall = N >= TALL * D and N * D >= FEWEST_CELLS and D <= EIGH_LIMIT_FOR_FIT
+        alone = len(data) == len(on.devices) == jax.process_count() == 1 and job.start is None
+        on_host = isinstance(data.X, np.ndarray) and not on.vectorised
+        if not (tall and alone and on_host and (found := moments(data.X, data.weights))):
+            return self.fit_rows(job)
+        with one_blas_thread():
+            rows, weights = rows_like(found[1]), np.full(2 * D, data.row_weights.sum() / (2 * D))
+        few = dataclasses.replace(
+            data, X=rows, weights=weights, ragged=Ragged.consecutive(np.array([2 * D]))
+        )
+        results = self.fit_rows(dataclasses.replace(job, data=few))
+        return results.map(lambda fit: fit._replace(shift=Shift(fit.shift.inputs + found[0])))
+
+    def fit_rows(self, job: Job) -> Results:
+        return super().fit(job)
 
     def best_of_starts(
         self, on: Placement, tables: Tables, run: Callable[[Tables], tuple], standardized: bool

@@ -107,8 +107,12 @@ def memberships(
     return shares, log_densities - log_stretch(X, model.scale)
 
 
-def _as_problem(model: ScaledMixture, X: Array, weights: Array) -> tuple[Mixture, tuple]:
-    return model.mixture, latent.as_problem(model, X, weights)[1]
+def _as_problem(model: ScaledMixture, X: Array, weights: Array, _: Any) -> tuple[Mixture, tuple]:
+    return model.mixture, latent.as_problem(model, X, weights, ~jnp.isnan(X))[1]
+
+
+def _turns(model: Mixture, at: Mixture) -> Float[Array, " pairs"]:
+    return latent.turns(model[1], at[1])
 
 
 def _log_likelihood(model: Mixture, context: tuple[Data, Array]) -> Float[Array, ""]:
@@ -184,5 +188,5 @@ class MixtureFamily(Density):
     def certificate(self, schema: Schema) -> Certificate:
         constraints = Mixture._make([simplex, latent.CERTIFICATE.constraints])
         return latent.CERTIFICATE._replace(
-            restate=_as_problem, objective=_log_likelihood, constraints=constraints
+            restate=_as_problem, objective=_log_likelihood, constraints=constraints, gauge=_turns
         )

@@ -120,7 +120,7 @@ class PPCAFamily(Latent):
         # Processes that share a table must choose alike, whatever rows each holds.
         return cost._replace(core_seconds=np.inf) if self.across_processes else cost
 
-    def fit(self, job: Job) -> Results:
+    def fit_rows(self, job: Job) -> Results:
         D = job.data.X.shape[1]
         lengths = density.table_lengths(job, self.checked_width(D))
 

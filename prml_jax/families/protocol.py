@@ -28,6 +28,7 @@ class Certificate(NamedTuple):
     footprint: Callable[[int, int], int]  # the floats that N rows of D columns need
     shared: tuple = ()
     applies: Callable[[Results, Schema], np.ndarray] | None = None  # if not to every result
+    gauge: Callable[[PyTree, PyTree], Any] | None = None  # as in `check.screen`
 
 
 class Family(Protocol):

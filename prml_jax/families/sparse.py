@@ -1,6 +1,7 @@
 """What the families with a sparse prior on their weights share (PRML 7.2)."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from prml_jax.batch.buckets import column_bucket, pad_axis, row_buckets
 from prml_jax.batch.choice import Cost
 from prml_jax.batch.placement import select
+from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Part, Results
 from prml_jax.check import positive
 from prml_jax.data.datasets import Schema
@@ -27,15 +29,16 @@ from prml_jax.numerics.floats import at_floor, noise_floor, positive_or
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Data, in_few_rows, prepare, restrict
 from prml_jax.rvm.likelihoods.base import Likelihood
-from prml_jax.rvm.machines import Choice
+from prml_jax.rvm.machines import Choice, column_cost
 from prml_jax.rvm.model import Settings, SparseModel, curves
 from prml_jax.rvm.objectives import log_evidence_of_variances
-from prml_jax.rvm.solver import Solver
+from prml_jax.rvm.solver import Solver, tuning
 from prml_jax.rvm.solver.capacity import Capacity
 from prml_jax.rvm.twin import choose, shared_part
 
 # The pruned bases that are nearest to entering are checked along with the kept ones.
 CHALLENGERS = 4
+UNFINISHED = Status.ITERATION_LIMIT, Status.SLOTS_FULL, Status.RANK_TOO_LOW
 # On one input, and on several.
 MOST_SECONDS_A_ROW = 1e-5, 1e-3
 # A fit by the Laplace approximation is this many regressions' work. An H100 matches so many cores.
@@ -52,6 +55,7 @@ class Sparse(Supervised):
     design: Columns
     solver: Solver
     settings: Settings
+    patient: bool = dataclasses.field(default=True, kw_only=True)  # whether to try more slots
 
     @property
     def takes_kernel_matrices(self) -> bool:
@@ -69,7 +73,11 @@ class Sparse(Supervised):
             # Many rows have only some candidates, and a curve a thin root.
             seconds = np.minimum(seconds, sizes * MOST_SECONDS_A_ROW[n_columns > 1])
         work, cores = (1, process.ACCELERATOR_CORES) if plan.gaussian else BY_LAPLACE
-        n_programs = len(np.unique(np.searchsorted(plan.borders, sizes))) if len(sizes) > 1 else 1
+        n_programs = (
+            len(np.unique(np.searchsorted(self.design.borders(n_columns), sizes)))
+            if len(sizes) > 1
+            else 1
+        )
         own = Cost(total := work * seconds.sum(), total / cores, len(sizes), n_programs)
         if not self.design.twin:
             return own
@@ -87,31 +95,66 @@ class Sparse(Supervised):
         on, design, D = job.placement, self.design, job.data.X.shape[1]
         design.require_suitable(job.data)
 
-        def work(members: np.ndarray, length: int) -> Iterator[Part]:
-            for some, population in self.by_population(job, members):
-                yield from fit_alike(members[some], length, population)
-
-        def fit_alike(members: np.ndarray, length: int, population: Any) -> Iterator[Part]:
-            loaded, shift = self._load(job, members, length)
-            padded, twins, choices = self._consult_twin(job, design.padded(loaded), population)
-            for some, earlier in job.by_start(members):
-                start = earlier and design.start(earlier, select(shift, some))
-                dataset, choice = _some((padded, choices), some, len(members))
-                for places, (model, info) in self._fit_chunk(job, (dataset, start, choice), length):
-                    own, own_shift, twin = _some((loaded, shift, twins), some[places], len(members))
-                    training = self._training(own, model)
-                    yield (
-                        members[some[places]],
-                        Outcome(model._replace(twin=twin), info, own_shift, training),
-                    )
-
-        sizes, borders = (
-            np.repeat(job.data.ragged.sizes, job.data.schema.n_targets),
-            design.plan(self.likelihood).borders,
+        sizes, T = job.data.ragged.sizes, job.data.schema.n_targets
+        lengths = row_buckets(
+            sizes.repeat(T), lambda N: design.seconds(N, D), design.borders(D), on.vectorised
         )
-        borders = tuple(sorted({*borders, *process.BORDERS})) if design.twin else borders
-        lengths = row_buckets(sizes, lambda N: design.seconds(N, D), borders, on.vectorised)
-        return job.run(work, lengths, lambda N: self.footprint(N, D))
+        several_chunks = len(lengths) > on.chunk_size(self.footprint(int(lengths.max()), D))
+        if on.vectorised and several_chunks and self.solver == "sequential":
+            return Results.collect(self._stragglers_last(job, lengths))
+        return job.run(
+            functools.partial(self._fit_members, job), lengths, lambda N: self.footprint(N, D)
+        )
+
+    def _stragglers_last(self, job: Job, lengths: np.ndarray) -> Iterator[Part]:
+        """On an accelerator a chunk lasts as long as its slowest fit, so it gives up on those.
+
+        The slow fits of all chunks then start again together, and end where they would have.
+        """
+        rounds = min(
+            tuning.PATIENCE * (1 if self.likelihood.is_gaussian else 3), self.settings.max_iter
+        )  # type: ignore[type-var]
+        brief = dataclasses.replace(
+            self, settings=self.settings._replace(max_iter=rounds), patient=False
+        )
+        footprint = functools.partial(self.footprint, n_columns=job.data.X.shape[1])
+        left, not_worth_it = np.full_like(lengths, -1), set()
+
+        def briefly(members: np.ndarray, length: int) -> Iterator[Part]:
+            if length in not_worth_it:
+                yield from self._fit_members(job, members, length)
+                return
+            for some, outcome in brief._fit_members(job, members, length):
+                slow = np.isin(outcome.info.status, UNFINISHED)
+                left[some[slow]] = length
+                if not slow.all():
+                    yield _some((some, outcome), np.flatnonzero(~slow), len(some))
+            if (left[members] > 0).mean() > tuning.MOST_DEFERRED:
+                not_worth_it.add(length)
+
+        yield from job.parts(briefly, lengths, footprint)
+        if (left > 0).any():
+            quiet = dataclasses.replace(job, progress=Progress())  # they have been counted
+            yield from quiet.parts(functools.partial(self._fit_members, job), left, footprint)
+
+    def _fit_members(self, job: Job, members: np.ndarray, length: int) -> Iterator[Part]:
+        for some, population in self.by_population(job, members):
+            yield from self._fit_alike(job, members[some], length, population)
+
+    def _fit_alike(
+        self, job: Job, members: np.ndarray, length: int, population: Population | None
+    ) -> Iterator[Part]:
+        loaded, shift = self._load(job, members, length)
+        padded, twins, choices = self._consult_twin(job, self.design.padded(loaded), population)
+        for some, earlier in job.by_start(members):
+            start = earlier and self.design.start(earlier, select(shift, some))
+            dataset, choice = _some((padded, choices), some, len(members))
+            for places, (model, info) in self._fit_chunk(job, (dataset, start, choice), length):
+                own, own_shift, twin = _some((loaded, shift, twins), some[places], len(members))
+                outcome = Outcome(
+                    model._replace(twin=twin), info, own_shift, self._training(own, model)
+                )
+                yield members[some[places]], outcome
 
     def _load(self, job: Job, members: np.ndarray, length: int) -> tuple[Dataset, Shift]:
         intercept = bool(self.settings.fit_intercept)
@@ -173,7 +216,7 @@ class Sparse(Supervised):
             )
             job.progress.stage = f"with room for {capacity.slots:,} bases"
             model, info = self._at_capacity(on.map, _some(chunk, places, size), D, capacity)
-            pending[places] = again = info.status >= Status.SLOTS_FULL
+            pending[places] = again = (info.status >= Status.SLOTS_FULL) & self.patient
             if not again.all():
                 yield _some((places, (model, info)), np.flatnonzero(~again), len(places))
 
@@ -251,7 +294,11 @@ class Sparse(Supervised):
             _log_evidence,
             positive,
             footprint,
-            (self.settings.fit_intercept, not np.isnan(self.settings.noise_variance)),
+            (
+                self.settings.fit_intercept,
+                not np.isnan(self.settings.noise_variance),
+                type(self.design) is Columns,
+            ),
         )
 
 
@@ -268,7 +315,11 @@ class Variances(NamedTuple):
 
 @on_any_device
 def as_problem(
-    model: SparseModel, rows: Dataset, fit_intercept: ArrayLike, fixed_noise: ArrayLike
+    model: SparseModel,
+    rows: Dataset,
+    fit_intercept: ArrayLike,
+    fixed_noise: ArrayLike,
+    has_cost: ArrayLike = False,
 ) -> tuple[Variances, tuple[Data, Float[Array, ""]]]:
     """Autodiff screens every pruned basis, and the most promising join the kept ones."""
     kept, noise = jnp.isfinite(model.alpha), model.posterior.noise_variance
@@ -291,7 +342,11 @@ def as_problem(
     with_targets, without = lax.map(slopes, jnp.stack([data.targets, 0 * data.targets]))
     promise = jnp.where(without < 0, with_targets / positive_or(-without, 1), -jnp.inf)
     chosen = jnp.append(jnp.arange(len(kept)), len(kept) + lax.top_k(promise, CHALLENGERS)[1])
-    data = in_few_rows(restrict(data, chosen))
+    # A column that would gain less than its cost, (7.97), is rightly left out.
+    excess = jnp.maximum(promise[chosen[len(kept) :] - len(kept)], 0)
+    idle = (excess > 0) & (excess - jnp.log1p(excess) < 2 * has_cost * column_cost(rows))
+    data = restrict(data, chosen)
+    data = in_few_rows(data._replace(design=data.design * jnp.append(kept | True, ~idle)))
     held = fixed_noise | at_floor(noise, noise_floor(model.target_variance))
     return Variances(variances[chosen], noise), (data, jnp.where(held, noise, 0))
 

@@ -6,6 +6,7 @@ last entries at zero, so all the components run side by side in one filter.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxtyping import Array, Float
 
 from prml_jax.gp.model import Components, Smoothed, Sums, largest_ratio
 from prml_jax.numerics import loops
+from prml_jax.numerics.fusion import as_one_kernel, on_one_core
 from prml_jax.numerics.linalg import ELEMENTWISE_LIMIT, sum_leading
 
 STATE = 3
@@ -65,12 +67,18 @@ def _retreat(row: Array, state: Array) -> Array:
     return jnp.stack([sum(row[k] * state[i - k] for k in range(i + 1)) for i in range(STATE)])
 
 
+def _scan(step: Callable, start: tuple, rows: tuple, reverse: bool = False) -> tuple:
+    return as_one_kernel(lambda *both: loops.scan(step, *both, reverse=reverse)[1], start, rows)
+
+
 def _filter(components: Components, x: Array, columns: Array, weights: Array) -> _Filtered:
     """(13.88)-(13.92) along sorted x, for each column at once. A weight divides the noise."""
     nu, (gamma,), ratio, _ = components
     # The bound keeps u² finite across a huge gap, where e⁻ᵘ is nothing anyway.
     u = jnp.minimum(jnp.diff(x, prepend=x[0])[:, None] * jnp.sqrt(4 * nu * gamma), 80)
-    transitions = jnp.stack([jnp.exp(-u) * u**k / math.factorial(k) for k in range(STATE)], 1)
+    transitions = jnp.exp(-u)[:, None] * jnp.stack(
+        [u**k / math.factorial(k) for k in range(STATE)], 1
+    )
     orders = jnp.asarray(np.stack(list(map(_stationary, range(STATE))), -1), x.dtype)
     prior = orders[..., nu.astype(int)] * ratio
 
@@ -83,18 +91,25 @@ def _filter(components: Components, x: Array, columns: Array, weights: Array) ->
         return (mean + gain * error, covariance - gain * with_y), (error, with_y)
 
     start = jnp.zeros((STATE, columns.shape[1], len(nu)), x.dtype), prior
-    return _Filtered(transitions, *loops.scan(step, start, (transitions, columns, weights))[1])
+    return _Filtered(transitions, *_scan(step, start, (transitions, columns, weights)))
 
 
 def _sums(filtered: _Filtered, weights: Array, size: int) -> Sums:
     """The errors are independent, so C⁻¹ and |C| follow from their variances."""
     errors, variance = filtered.errors, 1 + weights[:, None] * filtered.covariances[:, 0]
     weighted = errors * (weights[:, None] / variance)[:, None]
-    if size > ELEMENTWISE_LIMIT:
+    if size > ELEMENTWISE_LIMIT or not on_one_core.value:
         products = jnp.einsum("nic,njc->ijc", errors[:, :size], weighted)
     else:
-        products = (errors[:, :size, None] * weighted[:, None]).sum(0)
-    return Sums(products, jnp.log(variance).sum(0))
+        # XLA would make a tiny matrix product for each component.
+        def add(total: Array, row: tuple) -> tuple[Array, None]:
+            return total + row[0][:size, None] * row[1], None
+
+        zeros = jnp.zeros((size, *errors.shape[1:]), errors.dtype)
+        products = as_one_kernel(lambda *rows: loops.scan(add, zeros, rows)[0], errors, weighted)
+    # Logarithms are dear, so rows share them in fours.
+    fours = jnp.pad(variance, ((0, -len(variance) % 4), (0, 0)), constant_values=1)
+    return Sums(products, jnp.log(math.prod(jnp.split(fours, 4))).sum(0))
 
 
 def sums(components: Components, inputs: Array, columns: Array, weights: Array) -> Sums:
@@ -138,7 +153,7 @@ def smooth(
 
     first, C = jnp.eye(STATE, 1, dtype=x.dtype), len(components.nu)
     last = tuple(jnp.zeros((STATE, n, C), x.dtype) for n in (columns.shape[1], STATE))
-    residuals, variance = loops.scan(step, last, (*filtered, weights), reverse=True)[1]
+    residuals, variance = _scan(step, last, (*filtered, weights), reverse=True)
     smoothed = Smoothed(columns[..., None] - residuals, variance)
     if order is not None:
         places = jnp.zeros_like(order).at[order].set(jnp.arange(len(order)))[len(inputs) :]

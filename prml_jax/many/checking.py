@@ -1,15 +1,25 @@
 """`check_fit`: autodiff's verdict on fitted models."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from prml_jax.batch.blas import one_blas_thread
 from prml_jax.batch.buckets import row_buckets
-from prml_jax.batch.placement import in_float64
+from prml_jax.batch.chunks import map_chunks
+from prml_jax.batch.placement import Placement, in_float64, select
 from prml_jax.check import Report, Reports, check_maxima
+from prml_jax.check.curvature import DENSE_LIMIT
+from prml_jax.check.layout import flatten
 from prml_jax.check.report import LISTED, Page, Printable
+from prml_jax.check.screen import is_strict_maximum
+from prml_jax.check.surface import FLOAT64
 from prml_jax.data import classes
+from prml_jax.data.parameters import NOT_NEGATIVE, one_of, require
 from prml_jax.estimators.base import Estimator
 from prml_jax.families.jobs import Job, Query
 from prml_jax.families.protocol import Certificate
@@ -19,7 +29,8 @@ from prml_jax.many.fits import Fits
 # What is left to gain can be this many times the last step's gain, which `tol` bounds.
 GAP_IN_TOLERANCES = 1000
 FLOAT32_GAP_A_ROW = 0.005
-FLOATS_AT_ONCE = 2**26
+LARGEST_SCREEN = 2**24  # parameters times values, since the whole Hessian is found at once
+LOT = 32
 
 
 class FitReports(Printable, Mapping[Hashable, Report]):
@@ -80,6 +91,7 @@ def check_fit(
     `gap` nats left to gain nearby (by default, 1,000 times its `tol`) and no upward curvature.
     `witness` also has L-BFGS climb from nearby, which is much slower.
     """
+    require("gap", gap, NOT_NEGATIVE | one_of(None))
     estimator: Estimator
     if isinstance(model, Fits):
         estimator, query = model.estimator, Fits._query(model, X, groups, finite=False)
@@ -133,35 +145,69 @@ def _judge(
     data, job = query.data, Job(query.data, in_float64())
     lengths = row_buckets(data.ragged.sizes, lambda N: 1e-6 * N + 1e-9 * N**3.0)
     targets = None if data.y is None else np.asarray(data.y).reshape(len(data.X), -1)[:, target]
-    for length in np.unique(lengths[query.chosen >= 0]).tolist():
-        footprint = certificate.footprint(length, data.X.shape[1])
-        job.placement.require(footprint, f"checking a fit to {length:,} rows")
-        members = np.flatnonzero((lengths == length) & (query.chosen >= 0))
-        pieces = min(len(members), -(-len(members) * footprint // FLOATS_AT_ONCE))
-        for piece in np.array_split(members, pieces):
-            for places, outcome in query.results.take(query.chosen[piece]):
-                numbers, X, weights = job.load(piece[places], length)
-                y = None if targets is None else targets[numbers]
-                if outcome.shift.targets is not None:
-                    y = y - outcome.shift.targets[:, None]
-                X = np.asarray(X) - outcome.shift.inputs[:, None]
-                chunk = certificate.arguments(outcome, X, y, weights)
-                params, context = job.placement.map(
-                    certificate.restate, chunk, certificate.shared, footprint
-                )
-                allowed = GAP_IN_TOLERANCES * tol + 1e-6
-                if outcome.info.objective.dtype == np.float32:
-                    allowed += FLOAT32_GAP_A_ROW * weights.sum(1)
-                options: dict[str, Any] = {
-                    "gap": allowed if gap is None else gap,
-                    "witness": witness,
-                }
-                with job.placement.entered():
-                    reports = check_maxima(
-                        certificate.objective,
-                        params,
-                        context,
-                        constraints=certificate.constraints,
-                        **options,
-                    )
-                yield piece[places], reports
+    on, D = job.placement, data.X.shape[1]
+    lengths = np.where(query.chosen < 0, -1, lengths)
+    if (longest := int(lengths.max())) > 0:
+        on.require(certificate.footprint(longest, D), f"checking a fit to {longest:,} rows")
+
+    def problems(
+        members: np.ndarray, length: int
+    ) -> list[tuple[np.ndarray, _Problems, np.ndarray]]:
+        found, footprint = [], certificate.footprint(length, D)
+        for places, outcome in query.results.take(query.chosen[members]):
+            numbers, X, weights = job.load(members[places], length)
+            y = None if targets is None else targets[numbers]
+            if outcome.shift.targets is not None:
+                y = y - outcome.shift.targets[:, None]
+            X = np.asarray(X) - outcome.shift.inputs[:, None]
+            chunk = certificate.arguments(outcome, X, y, weights)
+            allowed = np.full(len(X), GAP_IN_TOLERANCES * tol + 1e-6 if gap is None else gap)
+            if gap is None and outcome.info.objective.dtype == np.float32:
+                allowed += FLOAT32_GAP_A_ROW * weights.sum(1)
+            own = _Problems._make(
+                [*on.map(certificate.restate, chunk, certificate.shared, footprint), allowed]
+            )
+            sure = np.zeros(len(X), bool) if witness else _screened(certificate, own, on, footprint)
+            found.append((members[places], own, sure))
+        return found
+
+    def in_full(own: _Problems) -> Reports:
+        options: dict[str, Any] = {"constraints": certificate.constraints, "witness": witness}
+        with on.entered(), one_blas_thread():
+            return check_maxima(certificate.objective, *own[:2], gap=own.gap, **options)
+
+    def on_demand(own: _Problems) -> Reports:
+        return Reports([None] * len(own.gap), lambda at: in_full(select(own, [at]))[0])
+
+    chunks = map_chunks(problems, lengths, lambda length: certificate.footprint(length, D), on)
+    for datasets, own, sure in itertools.chain.from_iterable(chunks):
+        if sure.any():
+            yield datasets[sure], on_demand(select(own, sure))
+        # In lots of one or of a fixed size, so that few shapes are compiled.
+        doubtful = np.flatnonzero(~sure)
+        lot = LOT if witness and len(doubtful) > 1 else 1
+        for at in range(0, len(doubtful), lot):
+            some = doubtful[at : at + lot]
+            yield datasets[some], in_full(select(own, np.resize(some, lot)))
+
+
+class _Problems(NamedTuple):
+    params: PyTree
+    context: PyTree
+    gap: np.ndarray
+
+
+def _screened(
+    certificate: Certificate, own: _Problems, on: Placement, footprint: int
+) -> np.ndarray:
+    """Which fits are certainly at a maximum. One that is too large to tell counts as not."""
+    with np.errstate(all="ignore"):
+        layout, *bounded, _, violations = flatten(
+            own.params, certificate.constraints, None, FLOAT64.rtol
+        )
+    size = layout.size * sum(leaf[0].size for leaf in jax.tree.leaves(own.context))
+    if layout.size > DENSE_LIMIT or size > LARGEST_SCREEN:
+        return np.zeros(len(own.gap), bool)
+    options = {"objective": certificate.objective, "gauge": certificate.gauge, "layout": layout}
+    sure = on.map(is_strict_maximum, (*bounded, *own[1:]), (), footprint, **options)
+    return sure & ~np.isin(np.arange(len(sure)), list(violations))

@@ -12,7 +12,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from prml_jax.batch.choice import choose
 from prml_jax.batch.progress import Progress
-from prml_jax.batch.results import Part
+from prml_jax.batch.results import Part, Results
 from prml_jax.data.datasets import Datasets, many_datasets, one_dataset
 from prml_jax.data.parameters import COUNT, FOLDS, SEED, generator, require
 from prml_jax.data.weights import require_frequencies, with_weights
@@ -25,6 +25,10 @@ from prml_jax.families.ppca import fit_table
 from prml_jax.iterate import Status, is_usable, status_names, worst
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.inference import impute
+
+# A fit costs about its rows times its width squared. Beyond this total, low ranks repay programs
+# of their own, at widths in these steps.
+WORTH_MORE_WIDTHS, WIDTH_STEP = 10**7, 4
 
 
 class HeldOut(NamedTuple):
@@ -124,7 +128,9 @@ def cross_validate_rank(
     job = Job(data, choose(devices, dtype, data.X, cost, every=True), progress=bar)
     lengths = table_lengths(job, width).repeat(len(tried) * n_folds)
     folds = cell_folds(lengths.max(), D, n_folds, int(generator(random_state).integers(2**31)))
-    options = {"width": width, "standardized": bool(standardize)}
+    widths = np.full(shape, width)
+    if lengths.sum() * width**2 > WORTH_MORE_WIDTHS:
+        widths[:] = np.minimum(-(-tried // WIDTH_STEP) * WIDTH_STEP, width)[:, None]
 
     def footprint(length: int) -> int:
         return 2 * table_footprint(length, D, width)
@@ -134,10 +140,14 @@ def cross_validate_rank(
         _, X, weights = job.load(datasets, length)
         chunk = (job.shifted(X, weights)[0], weights, tried[which], fold)
         shared = (folds[:length], float(tol), max_iter)
+        options = {"width": int(widths.flat[members[0]]), "standardized": bool(standardize)}
         yield members, job.placement.map(score_fold, chunk, shared, footprint(length), **options)
 
     with bar:
-        results = job.run(work, lengths, footprint)
+        alike = (np.where(widths.ravel() == own, lengths, -1) for own in np.unique(widths))
+        results = Results.collect(
+            part for some in alike for part in job.parts(work, some, footprint)
+        )
     columns = (results.column(lambda fold, at=at: fold[at]) for at in range(len(HeldOut._fields)))  # type: ignore[misc]
     table = pd.DataFrame(_figures(*(column.reshape(shape) for column in columns)))
     levels = [] if data.layout == "single" else range(data.labels.nlevels)

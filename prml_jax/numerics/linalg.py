@@ -42,12 +42,12 @@ def inverse_roots(
         return jnp.where((column == pivot) & (row > pivot), -multipliers, reduced)
 
     work = lax.fori_loop(0, size - 1, eliminate, matrices, unroll=size <= 4)
-    pivots = [work[k, k] for k in range(size)]
     unit_inverse = jnp.where(column < row, work, column == row)
-    # Logarithms are the dearest part, so pivots share them in threes.
-    logs = [jnp.log(math.prod(pivots[k : k + 3])) for k in range(0, size, 3)]
-    diagonal = sum_leading(jnp.where(row == column, work, 0))
-    return unit_inverse * lax.rsqrt(diagonal)[:, None], sum_leading(logs)
+    scales = lax.rsqrt(sum_leading(jnp.where(row == column, work, 0)))
+    # Logarithms are the dearest part, so pivots share them in threes. They do not vectorise, so
+    # they read the scales, which are stored, where XLA would work the pivots out again.
+    logs = [jnp.log(math.prod(scales[k : k + 3])) for k in range(0, size, 3)]
+    return unit_inverse * scales[:, None], -2 * sum_leading(logs)
 
 
 def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> Array:

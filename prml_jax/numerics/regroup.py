@@ -1,10 +1,11 @@
 """A while loop that, under vmap, regroups the members that are still running.
 
 A plain vmapped loop steps every member until the slowest ends. Here a large batch steps together
-only while most of it is running. After that, the running members are gathered into a narrower
+only while much of it is running. After that, the running members are gathered into a narrower
 batch. All of it stays on the device, and each member takes exactly the steps it would take alone.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,28 +21,24 @@ Carry = TypeVar("Carry")
 
 # Each width compiles the loop's body once more, which a smaller batch would not repay.
 SMALLEST_BATCH = 256
-BUSY_SHARE = 0.7
 NARROWING = 8
 
 
-def long_steps(size: int) -> list[tuple[int, int]]:
-    """Each stage's width, and how many members may still be running when it ends."""
-    narrow, narrowest = size // NARROWING, size // NARROWING**2
-    stages = [(size, int(BUSY_SHARE * size)), (narrow, 2 * narrowest), (narrowest, 0)]
-    return stages if size >= SMALLEST_BATCH else [(size, 0)]
+def long_steps(size: int) -> list[int]:
+    """The widths to step at in turn. Each is left once those still running fit the next."""
+    return [size, size // 4, size // 32] if size >= SMALLEST_BATCH else [size]
 
 
-def short_steps(size: int) -> list[tuple[int, int]]:
+def short_steps(size: int) -> list[int]:
     """For steps that cost less than gathering does: the last few members are gathered once."""
-    narrow = size // NARROWING
-    return [(size, narrow), (narrow, 0)] if narrow > SMALLEST_BATCH else [(size, 0)]
+    return [size, size // NARROWING] if size // NARROWING > SMALLEST_BATCH else [size]
 
 
 def while_loop(
     running: Callable[[Carry], Bool[Array, ""]],
     step: Callable[[Carry], Carry],
     carry: Carry,
-    stages: Callable[[int], list[tuple[int, int]]] = long_steps,
+    stages: Callable[[int], list[int]] = long_steps,
 ) -> Carry:
     """`lax.while_loop`, where `running` depends on the carry alone."""
     # Whatever `step` captures may be batched too, so it becomes an argument.
@@ -61,7 +58,7 @@ def while_loop(
         carry = jax.tree.map(
             lambda x, flag: x if flag else jnp.broadcast_to(x, (size, *x.shape)), carry, batched[1]
         )
-        for width, until in stages(size):
+        for width, until in itertools.pairwise([*stages(size), 0]):
             carry = _stage(jax.vmap(running), advance, captured, axes, carry, width, until)
         return carry, jax.tree.map(lambda _: True, carry)
 
@@ -79,24 +76,20 @@ def _stage(
     width: int,
     until: int,
 ) -> Carry:
-    """Step `width` members at a time, until no more than `until` are running."""
+    """Step the running members, who fit in `width` lanes, until no more than `until` are left."""
 
-    def in_step(captured: list, carry: Carry, until: Array | int) -> Carry:
+    def in_step(captured: list, carry: Carry) -> Carry:
         def step(carry: Carry) -> Carry:
             active, new = running(carry), jax.vmap(advance, (axes, 0))(captured, carry)
             return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(active, a, b), new, carry)
 
         return loops.while_loop(lambda carry: running(carry).sum() > until, step, carry)
 
-    def gathered(carry: Carry) -> Carry:
-        active = running(carry)
-        # Spare lanes hold a member that has finished, and write it back as it was.
-        (members,) = jnp.nonzero(active, size=width, fill_value=active.argmin())
-        own = [x if axis is None else x[members] for x, axis in zip(captured, axes, strict=True)]
-        enough = jnp.where(active.sum() > width, int(BUSY_SHARE * width), until)
-        new = in_step(own, jax.tree.map(lambda x: x[members], carry), enough)
-        return jax.tree.map(lambda x, part: x.at[members].set(part), carry, new)
-
     if width == len(jax.tree.leaves(carry)[0]):
-        return in_step(captured, carry, until)
-    return loops.while_loop(lambda carry: running(carry).sum() > until, gathered, carry)
+        return in_step(captured, carry)
+    # Spare lanes hold a member that has finished, and write it back as it was.
+    active = running(carry)
+    (members,) = jnp.nonzero(active, size=width, fill_value=active.argmin())
+    own = [x if axis is None else x[members] for x, axis in zip(captured, axes, strict=True)]
+    new = in_step(own, jax.tree.map(lambda x: x[members], carry))
+    return jax.tree.map(lambda x, part: x.at[members].set(part), carry, new)

@@ -1,26 +1,64 @@
 """EM to convergence (PRML 12.2.2): expanded, and extrapolated where that helps."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
+from joblib import cpu_count
 
 from prml_jax.iterate import Info
 from prml_jax.numerics import regroup
 from prml_jax.numerics.floats import epsilon, noise_floor
+from prml_jax.numerics.fusion import on_one_core
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.anderson import Step, ascend
 from prml_jax.ppca.data import Data, Params
 from prml_jax.ppca.inference import condition
-from prml_jax.ppca.updates import expanded_m_step, sums
+from prml_jax.ppca.updates import Sums, expanded_m_step, sums
 
 Scalar = Float[Array, ""]
+# A block of rows holds about this many floats. Blocks halve the time on 50,000 × 20 with two cores.
+# With more than a few cores, XLA can share out the whole table instead.
+CACHED_FLOATS, FEWEST_ROWS, FEW_CORES = 90_000, 64, 4
 
 
 def expanded_em_step(params: Params, data: Data) -> tuple[Scalar, Params]:
     """The log-likelihood at `params`, and the parameters after one E-step and one M-step."""
-    stats, log_densities = condition(params, data)
-    return data.weights @ log_densities, expanded_m_step(sums(stats, data), data.sample_mean)
+
+    def e_step(rows: Data) -> tuple[Scalar, Sums]:
+        stats, log_densities = condition(params, rows)
+        return rows.weights @ log_densities, sums(stats, rows)
+
+    D, M = params.loadings.shape
+    value, total = _by_blocks(e_step, data, max(CACHED_FLOATS // (D + M**2) // 8 * 8, FEWEST_ROWS))
+    return value, expanded_m_step(total, data.sample_mean)
+
+
+def _by_blocks(function: Callable[[Data], Any], data: Data, length: int) -> Any:
+    """A sum over rows. With gaps each has its own matrices, so a CPU takes a cacheful at a time."""
+    N = len(data.weights)
+    if data.observed is None or 4 * length > N or not on_one_core.value or cpu_count() > FEW_CORES:
+        return function(data)
+
+    by_row = data.centred, data.observed, data.weights
+
+    def of_block(first: Array) -> Any:
+        # The last block is moved back to fit, and the rows that it repeats lose their weight.
+        start = jnp.minimum(first, N - length)
+        x, observed, weights = (lax.dynamic_slice_in_dim(a, start, length, -1) for a in by_row)
+        weights *= start + jnp.arange(length) >= first
+        return function(Data(x, observed, weights, data.sample_mean))
+
+    def add(total: Any, first: Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, of_block(first)), None
+
+    firsts = jnp.arange(0, N, length)
+    return lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0])), firsts)[
+        0
+    ]
 
 
 @on_any_device

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prml_jax.numerics.linalg import inverse_roots
+from prml_jax.numerics.linalg import inverse_roots, sum_leading
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
 
@@ -17,13 +17,18 @@ def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
     """
     mean, W, sigma2 = params
     n_components = W.shape[1]
-    x, D = data.deviations(mean), data.row_counts
     observed = jnp.ones_like(W[:, :1]) if data.observed is None else data.observed
+    # x − μ is expanded, so that each derivative is a product with the table and not a copy of it.
+    (x, shift), D = (data.centred, mean - data.sample_mean), data.row_counts
+    squares = (x**2).sum(0) - 2 * shift @ x + shift**2 @ observed
+    projected = W.T / sigma2 @ x - (W.T * shift / sigma2) @ observed
     identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
     M = jnp.einsum("dij,dn->ijn", W[:, :, None] * W[:, None], observed) + sigma2 * identity
     root, log_det = inverse_roots(M / sigma2)
     log_det_C = D * jnp.log(sigma2) + log_det
-    quadratic = (x**2).sum(0) / sigma2 - ((root * (W.T / sigma2 @ x)).sum(1) ** 2).sum(0)
+    quadratic = squares / sigma2 - sum_leading(
+        sum_leading(root.swapaxes(0, 1) * projected[:, None]) ** 2
+    )
     return -0.5 * (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
 
 

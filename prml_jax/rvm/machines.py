@@ -29,6 +29,17 @@ class Choice(NamedTuple):
     noise_variance: Float[Array, ""] | None = None  # if a population or a twin settles it
 
 
+def column_cost(dataset: Dataset) -> Float[Array, ""]:
+    """Minus the log of a column's prior odds of mattering. It is zero unless D exceeds N.
+
+    Enough columns can fit any targets, and the evidence alone would keep nearly one for each row.
+    The odds are (N/D)², but no less than 1/D.
+    """
+    N = dataset.weights.sum()
+    D = ((dataset.inputs != 0) & (dataset.weights[:, None] > 0)).any(0).sum(dtype=N.dtype)
+    return jnp.where(D > N, jnp.minimum(2 * jnp.log(D / N), jnp.log(D)), 0)
+
+
 def fit_columns(
     dataset: Dataset,
     earlier: SparseModel | None,
@@ -38,8 +49,10 @@ def fit_columns(
     likelihood: Likelihood,
     solver: Solver,
     slots: int,
+    maybe_wide: bool = False,
 ) -> tuple[SparseModel, Info]:
-    """Fit with the columns of the inputs as the bases."""
+    """Fit with the input columns as the bases. If `maybe_wide`, each has a `column_cost`."""
+    settings = settings._replace(basis_cost=column_cost(dataset)) if maybe_wide else settings
     start = earlier and earlier.carried_to(earlier.basis, dataset.inputs.shape[1])
     model, info = likelihood.fit(Rows(*dataset), start, settings, solver, slots)
     return _finished(likelihood, model, info, dataset, settings)
@@ -95,8 +108,10 @@ def fit_kernel(
     )
 
     if rank is None:
-        bases = jnp.where(usable[:, None], Centres(kernel, origin, offered).design(inputs).T, 0)
-        rows = Rows(jnp.concatenate([bases, lines]).T, targets, weights)
+        # The lines are laid over spare kernels, since XLA would not vectorise a concatenation.
+        bases = Centres(kernel, origin, jnp.pad(offered, ((0, n_lines), (0, 0)))).design(inputs).T
+        bases = jnp.where(jnp.pad(usable, (0, n_lines))[:, None], bases, 0)
+        rows = Rows(bases.at[n_candidates:].set(lines).T, targets, weights)
         model, info = likelihood.fit(rows, start, settings, solver, slots)
     else:
         root, short = kernel_root(kernel, inputs, used, rank)

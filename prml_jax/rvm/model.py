@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     noise_variance: ArrayLike
     tol: ArrayLike
     max_iter: ArrayLike
+    basis_cost: ArrayLike | None = None  # for Gaussian noise: the nats that a kept basis must repay
 
 
 class Centres(NamedTuple):

@@ -11,6 +11,7 @@ from prml_jax import PPCA, RVR, check_fit, fit_many
 from prml_jax.batch import placement
 from prml_jax.data import arrays
 from prml_jax.many import fitting
+from prml_jax.rvm.solver import tuning
 
 
 @pytest.fixture
@@ -26,8 +27,12 @@ def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, table
     expected = [fit_many(*job).summary() for job in jobs]
     vectorised = dataclasses.replace(placement.place(), vectorised=True)
     monkeypatch.setattr(fitting, "choose", lambda *_, **__: vectorised)
+    # Several chunks, so that the slow fits are put off.
+    monkeypatch.setattr(placement, "WIDEST_VECTOR", 256)
+    monkeypatch.setattr(placement, "MOST_LOADERS", 1)
     for job, looped in zip(jobs, expected, strict=True):
         np.testing.assert_allclose(fit_many(*job).summary()["objective"], looped["objective"])
+    assert looped["iterations"].max() > tuning.PATIENCE
 
 
 def test_an_array_on_an_accelerator_is_fitted_where_it_is(monkeypatch, tables):

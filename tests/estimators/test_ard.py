@@ -2,7 +2,8 @@ import chex
 import numpy as np
 import pytest
 
-from prml_jax import ARDRegressor, NoiseWarning
+from bench import scorers
+from prml_jax import ARDRegressor, NoiseWarning, fit_many
 
 
 def test_the_posterior_agrees_with_dense_numpy(linear):
@@ -57,3 +58,18 @@ def test_slots_grow_when_more_columns_matter(rng):
     X, coef = rng.normal(size=(100, 45)), rng.choice([-1.0, 1.0], 45)
     model = ARDRegressor().fit(X, X @ coef + 0.01 * rng.normal(size=100))
     chex.assert_trees_all_close(model.coef_, coef, atol=0.01)
+
+
+def test_few_spikes_among_many_columns_are_recovered_and_little_else_is_kept(rng):
+    X = rng.normal(size=(12, 100, 512)) / 10
+    w = rng.permuted((np.arange(512) < 20) * rng.choice([-1.0, 1.0], (12, 512)), axis=1)
+    y = np.einsum("bnd,bd->bn", X, w) + 0.005 * rng.normal(size=(12, 100))
+    for noise_variance in (None, 0.005**2):
+        fits = fit_many(ARDRegressor(noise_variance=noise_variance), X, y)
+        found = [at for at in fits if np.abs(fits[at].coef_ - w[at]).max() < 0.05]
+        assert len(found) >= 10
+        assert 20 <= fits.summary()["kept"][found].mean() <= 24
+    model, at = fits[found[0]], found[0]
+    contrasts = np.linalg.svd(np.ones((1, 100)))[2][1:]
+    dense = contrasts @ X[at][:, model.relevance_], contrasts @ y[at], model.alpha_, model.beta_
+    assert model.log_evidence_ == pytest.approx(scorers.log_evidence(*dense))

@@ -146,7 +146,7 @@ def test_scikit_learns_checks_pass(model):
     [
         (PPCA("best"), "n_components must be .*'auto'"),
         (PPCA("auto", max_components=0), "max_components must be"),
-        (FactorAnalysis(rotation="oblimin"), "rotation must be .*'promax'"),
+        (FactorAnalysis(rotation="geomin"), "rotation must be .*'promax'"),
         (FactorAnalysis(D), "largest usable n_components is 5"),
         (MixturePPCA(0), "n_clusters must be"),
         (MixturePPCA(N + 1), "n_clusters = 101 is too many for n_samples = 100"),

@@ -39,7 +39,7 @@ class ByLaplace(Likelihood, laplace.LogConcave):
     def fit(
         self, rows: Rows, start: Params | None, settings: Settings, solver: Solver, slots: int
     ) -> tuple[SparseModel, Info]:
-        fit_intercept, dispersion, tol, max_iter = settings
+        fit_intercept, dispersion, tol, max_iter, _ = settings
         rows = rows._replace(weights=rows.weights / dispersion).without_unused()
         kept, guess, info = find_fixed_point(
             self, rows, start, fit_intercept, tol, max_iter, solver=solver, n_slots=slots

@@ -33,7 +33,13 @@ class GaussianNoise(Likelihood):
         data = prepare(*rows, fit_intercept=settings.fit_intercept)
         data = data if mixing is None else mixed(in_few_rows(data), mixing)
         params, info = maximise_evidence(
-            data, start, *settings[1:], solver=solver, n_slots=slots, history=0
+            data,
+            start,
+            *settings[1:4],
+            solver=solver,
+            n_slots=slots,
+            history=0,
+            basis_cost=settings.basis_cost,
         )
         basis = kept_first(params, slots)
         weights = posterior(Params(params.alpha[basis], params.beta), restrict(data, basis))

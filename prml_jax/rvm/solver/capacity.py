@@ -21,18 +21,20 @@ class Plan(NamedTuple):
     stationary: bool = False
     has_root: bool = False  # whether the kernel over one input has low numerical rank
 
-    @property
-    def borders(self) -> tuple[int, ...]:
-        """Padded lengths beyond which a fit takes another path, perhaps to another optimum."""
-        return (tuning.FEW_BASES, tuning.SMALL_GRAM) if self.kernel else ()
-
     def first_slots(self, n_rows: int, n_columns: int, n_bases: int) -> int:
         many = self.gaussian and n_rows > tuning.FEW_BASES
         slots = (
             min(n_bases, tuning.USUAL_SLOTS) if n_bases <= tuning.MANY_BASES else tuning.MANY_SLOTS
         )
-        if self.kernel and n_rows <= tuning.SMALL_GRAM:
+        if not self.kernel:
+            expected = min(n_columns, n_rows, tuning.MOST_FIRST_COLUMNS) * tuning.SLOTS_A_COLUMN
+            return min(max(slots, -(-int(expected) // 16) * 16), n_bases)
+        if n_rows <= tuning.SMALL_GRAM:
             slots = tuning.FEW_SLOTS
+        elif not self.gaussian:
+            slots = (
+                tuning.USUAL_SLOTS
+            )  # labels and counts carry little information, so few bases stay
         return slots * (3 if many and self.stationary and n_columns > tuning.FEW_COLUMNS else 1)
 
     def capacities(

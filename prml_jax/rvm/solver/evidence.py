@@ -31,7 +31,8 @@ from prml_jax.rvm.solver.problem import (
     to_params,
 )
 from prml_jax.rvm.solver.shortlist import GramRows, list_length, shortlist
-from prml_jax.rvm.updates import best_prior_variance, em_step, mackay_step
+from prml_jax.rvm.solver.starts import least_squares_start, wide_start
+from prml_jax.rvm.updates import em_step, mackay_step
 
 TEXTBOOK_STEPS = {"mackay": mackay_step, "em": em_step}
 
@@ -54,19 +55,23 @@ def maximise_evidence(
     solver: Solver,
     n_slots: int,
     history: int,
+    basis_cost: ArrayLike | None = None,
 ) -> tuple[Params, Info]:
-    """Run `solver` to a maximum of (7.85). `rvm.fit` is the public, differentiable form."""
-    problem = normalise(data, noise_variance, n_slots)
+    """Run `solver` to a maximum of (7.85), less any `basis_cost` for each basis that is kept.
+
+    `rvm.fit` is the public, differentiable form.
+    """
+    problem = normalise(data, noise_variance, n_slots)._replace(basis_cost=basis_cost)
     status = first_status(
         (~jnp.isfinite(problem.projections.sum()), Status.NON_FINITE),
         (~(data.n_rows >= 1), Status.TOO_FEW_ROWS),
     )
     solution = _first_solution(problem, start, solver, n_slots)
     tol = jnp.asarray(tol, data.targets.dtype) * (tuning.PLATEAU if solver == "sequential" else 1)
-    on_demand = problem.gram is None and list_length(problem, n_slots, reused=True)
+    on_demand = problem.gram is None and list_length(problem, n_slots)
     gram_rows = GramRows.first(problem, n_slots) if on_demand else None
     state, info = iterate(
-        lambda state: advance(problem, data, state, solver, tol, reused=True),
+        lambda state: advance(problem, data, state, solver, tol),
         State(solution, jnp.zeros_like(tol), (solution.slots.ratio == 0).all(), gram_rows),
         status=status,
         objective=solution.log_evidence,
@@ -74,7 +79,9 @@ def maximise_evidence(
         history=history,
     )
     status = _judge_noise(problem, state.solution, info.status)
-    return to_params(problem, state.solution.slots), info._replace(status=status)
+    slots = state.solution.slots
+    evidence = info.objective + problem.charge(slots.ratio)
+    return to_params(problem, slots), info._replace(status=status, objective=evidence)
 
 
 def _first_solution(
@@ -83,35 +90,20 @@ def _first_solution(
     sequential, (n_bases, n_rows) = solver == "sequential", problem.bases.shape
     if start is not None:
         return solve(problem, from_params(problem, start, n_slots), best_noise=sequential)
+    if problem.basis_cost is not None:
+        return solve(problem, wide_start(problem, n_slots), best_noise=True)
     if sequential and n_slots <= n_bases <= min(tuning.FEW_BASES, n_rows - 1):
         return solve(problem, least_squares_start(problem, n_slots), best_noise=True)
     return empty_solution(problem, n_slots)
 
 
-def least_squares_start(problem: Problem, n_slots: int) -> Slots:
-    """(7.101) for every basis at once, with all the others in the model under a flat prior."""
-    n_bases, zeros = len(problem.bases), jnp.zeros_like(problem.projections)
-    flat = Slots(jnp.arange(n_bases), zeros + epsilon(zeros) ** -0.5, problem.least_noise)
-    _, root, mean, misfit, _ = solve(problem, flat, best_noise=False)
-    n_fitted = problem.bases.any(1).sum()
-    noise = problem.bounded(misfit / jnp.maximum(problem.n_rows - n_fitted, 1))
-    s = 1 / (root**2).sum(0)
-    enough_rows = problem.n_rows >= tuning.ROWS_A_COEFFICIENT * n_fitted
-    trusted = (s * tuning.MOST_VARIANCE_INFLATION > 1) & enough_rows
-    ratio = jnp.minimum(best_prior_variance(s, (s * mean) ** 2 / noise), problem.max_ratio)
-    ratio = jnp.where(trusted, ratio, 0)
-    basis = lax.top_k(ratio.astype(jnp.float32), n_slots)[1]
-    # With a slot to spare, the moves find out whether more are really needed.
-    return Slots(basis, ratio[basis].at[-1].multiply(n_slots == n_bases), noise)
-
-
 def advance(
-    problem: Problem, data: Data, state: State, solver: Solver, tol: Array, reused: bool
+    problem: Problem, data: Data, state: State, solver: Solver, tol: Array
 ) -> tuple[State, Float[Array, ""], Int[Array, ""]]:
     """One round or, among many bases, a shortlist and the rounds that it serves."""
-    n_slots, most_rounds = len(state.solution.mean), tuning.ROUNDS_A_LIST if reused else 1
-    if not (n_listed := list_length(problem, n_slots, reused)):
-        return _round(problem, data, state, solver, tol)
+    n_slots, most_rounds = len(state.solution.mean), tuning.ROUNDS_A_LIST
+    if not (n_listed := list_length(problem, n_slots)):
+        return one_round(problem, data, state, solver, tol)
 
     known = state.gram_rows and state.gram_rows.updated(problem, state.solution.slots.basis)
     tableau = moves.build(problem, state.solution, known and known.rows)
@@ -122,7 +114,7 @@ def advance(
 
     def another_round(carry: tuple) -> tuple:
         state, _, _, count = carry
-        new, evidence, status = _round(listed, listed_data, state, solver, tol)
+        new, evidence, status = one_round(listed, listed_data, state, solver, tol)
         return new, status, evidence - state.solution.log_evidence, count + 1
 
     def list_serves(carry: tuple) -> Array:
@@ -144,7 +136,7 @@ def _renumbered(state: State, basis: Int[Array, " K"]) -> State:
     return state._replace(solution=state.solution._replace(slots=slots))
 
 
-def _round(
+def one_round(
     problem: Problem, data: Data, state: State, solver: Solver, tol: Array
 ) -> tuple[State, Float[Array, ""], Int[Array, ""]]:
     old, damping, growing, _ = state

@@ -17,13 +17,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.numerics.floats import epsilon, positive_or, root_weights
+from prml_jax.numerics.linalg import transposed
 from prml_jax.numerics.tracing import on_any_device
-from prml_jax.rvm.data import Params, Rows, kept_first
+from prml_jax.rvm.data import Params, Rows, kept_first, prepare
 from prml_jax.rvm.inference import Posterior
-from prml_jax.rvm.laplace import LogConcave, Point, as_regression, find_mode
-from prml_jax.rvm.solver import Solver, tuning
-from prml_jax.rvm.solver.evidence import State, advance
+from prml_jax.rvm.laplace import LogConcave, Point, as_regression, find_mode, linearise
+from prml_jax.rvm.solver import Solver, moves, tuning
+from prml_jax.rvm.solver.evidence import State, one_round
 from prml_jax.rvm.solver.problem import from_slot_params, normalise, slot_params, solve
+from prml_jax.rvm.solver.shortlist import list_size, shortlist
 from prml_jax.rvm.updates import reestimate
 
 
@@ -124,29 +127,64 @@ def _step(
     own = rows.with_bases(kept.basis)
     mode, posterior = find_mode(likelihood, guess, kept.alpha, own, fit_intercept, near)
 
-    data, unit = (
-        as_regression(likelihood, mode.activations, rows, fit_intercept),
-        jnp.ones_like(tol),
-    )
-    problem = normalise(data, unit, len(kept.basis), reused=False)._replace(
+    n_slots, unit = len(kept.basis), jnp.ones_like(tol)
+    offered, places = jnp.arange(rows.design.shape[1], dtype=jnp.int32), kept.basis
+    if len(offered) > max(tuning.FEW_BASES, n_slots + (size := list_size(n_slots))):
+        offered = _shortlist(
+            linearise(likelihood, mode.activations, rows), kept, fit_intercept, size
+        )
+        rows, places = rows.with_bases(offered), jnp.arange(n_slots, dtype=jnp.int32)
+    data = as_regression(likelihood, mode.activations, rows, fit_intercept)
+    problem = normalise(data, unit, n_slots, reused=False)._replace(
         may_swap=~progress.cycling,
         most_shrinkage=jnp.where(progress.still_cycling, tuning.CYCLING_SHRINKAGE, 1),
     )
-    slots = from_slot_params(problem, kept.basis, Params(kept.alpha, unit))
+    slots = from_slot_params(problem, places, Params(kept.alpha, unit))
     state = State(old := solve(problem, slots, best_noise=False), damping, jnp.bool_(False))
     rough = (progress.gain > tuning.ROUGH_GAIN) & (progress.idle_rounds == 0)
     least_gain = jnp.where(rough, tol + tuning.ROUGHNESS * progress.gain, tol)
-    (new, damping, *_), _, status = advance(problem, data, state, solver, least_gain, reused=False)
+    (new, damping, *_), _, status = one_round(problem, data, state, solver, least_gain)
     status = first_status((rough & (status == Status.CONVERGED), Status.RUNNING), otherwise=status)
 
-    proposed = Kept(new.slots.basis, slot_params(problem, new.slots).alpha)
+    proposed = Kept(offered[new.slots.basis], slot_params(problem, new.slots).alpha)
+    earlier = kept
     kept, steps = _against_cycles(kept, proposed, posterior, own, steps, progress)
     # The regression's posterior mean is the next guess at the mode.
-    weights = new.mean * problem.target_norm / problem.basis_norms[proposed.basis]
-    intercept = data.target_mean - weights @ data.design_mean[kept.basis]
-    guess = Point(weights, intercept + rows.with_bases(kept.basis).design @ weights)
+    weights = new.mean * problem.target_norm / problem.basis_norms[new.slots.basis]
+    places = jnp.where(kept.basis == earlier.basis, places, new.slots.basis)
+    intercept = data.target_mean - weights @ data.design_mean[places]
+    guess = Point(weights, intercept + rows.with_bases(places).design @ weights)
     progress = progress.after(posterior.log_evidence, jnp.abs(new.log_evidence - old.log_evidence))
     return _Search(kept, guess, steps, progress, damping), posterior.log_evidence, status
+
+
+def _shortlist(regression: Rows, kept: Kept, fit_intercept: ArrayLike, size: int) -> Array:
+    """The kept bases, then the `size` most promising others.
+
+    The rows' weights change in every round, so no weighted copy of all the bases is made. The kept
+    bases and the targets are centred, and so their products with the others need no centring.
+    """
+    design, _, weights = regression
+    own = prepare(*regression.with_bases(kept.basis), fit_intercept=fit_intercept)
+    n_slots, unit = len(kept.basis), jnp.ones_like(own.n_rows)
+    small = normalise(own._replace(n_rows=len(weights) * unit), unit, n_slots, reused=False)
+    slots = from_slot_params(small, jnp.arange(n_slots), Params(kept.alpha, unit))
+    solution = solve(small, slots, best_noise=False)
+
+    known = jnp.vstack([small.bases, small.targets]) * root_weights(weights)
+    products = transposed(design.T @ transposed(jnp.vstack([known, weights])))
+    squares = design.T**2 @ weights
+    centred = jnp.maximum(
+        squares - own.intercept_leverage * products[-1] ** 2, epsilon(unit) ** 0.75 * squares
+    )
+    products /= jnp.sqrt(positive_or(centred, 1))
+    tableau = moves.from_products(
+        solution._replace(slots=slots._replace(basis=kept.basis)), products[-2], products[:-2]
+    )
+    # These products are too rough to show that a basis is one of the kept.
+    slot_of = tableau.slot_of.at[kept.basis].max(jnp.where(slots.ratio > 0, 0, -1))
+    tableau = tableau._replace(slot_of=slot_of)
+    return shortlist(small, tableau, size, jnp.bool_(False))
 
 
 def _against_cycles(

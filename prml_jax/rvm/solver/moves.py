@@ -5,6 +5,7 @@ sparsity S and quality Q of every basis, (7.102)-(7.103). The tableau holds thos
 move by rank-one updates, so that nothing is factorised between moves.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from prml_jax.numerics import regroup
 from prml_jax.numerics.floats import argmax_nonnegative, epsilon, positive_or
-from prml_jax.numerics.linalg import transposed
+from prml_jax.numerics.fusion import as_one_kernel
+from prml_jax.numerics.linalg import sum_leading, transposed
 from prml_jax.rvm.solver import tuning
 from prml_jax.rvm.solver.problem import Problem, Slots, Solution, combination
 from prml_jax.rvm.updates import best_prior_variance
@@ -78,16 +80,28 @@ def _from_residuals(
 
 def build(problem: Problem, solution: Solution, rows: Float[Array, "K M"] | None = None) -> Tableau:
     """The tableau of a fresh factorisation, from the kept bases' Gram `rows` if they are known."""
+    rows = problem.gram_rows(solution.slots.basis) if rows is None else rows
+    tableau = from_products(solution, problem.projections, rows)
+    if problem.can_square:
+        return tableau
+    P, Q, S = _from_residuals(problem, solution, tableau.table[:, bases := tableau.bases])
+    return tableau._replace(
+        table=tableau.table.at[:, bases].set(P),
+        quality=tableau.quality.at[bases].set(Q),
+        sparsity=tableau.sparsity.at[bases].set(S),
+    )
+
+
+def from_products(
+    solution: Solution, projections: Float[Array, " M"], rows: Float[Array, "K M"]
+) -> Tableau:
+    """From each basis's products with the targets and with the kept bases."""
     slots, root, mean, misfit, _ = solution
-    rows = problem.gram_rows(slots.basis) if rows is None else rows
     whitened = root @ rows
     kept = (slots.ratio > 0)[:, None]
     table = transposed(root) @ jnp.concatenate([-root, whitened], axis=1)
-    Q = problem.projections - mean @ rows  # (7.106)
+    Q = projections - mean @ rows  # (7.106)
     S = 1 - (whitened**2).sum(0)  # (7.107)
-    if not problem.can_square:
-        P, Q, S = _from_residuals(problem, solution, table[:, len(mean) :])
-        table = table.at[:, len(mean) :].set(P)
     holds = _duplicates(rows) & kept
     slot = jnp.arange(len(mean), dtype=jnp.int32)
     return Tableau(
@@ -159,9 +173,18 @@ def best_move(problem: Problem, tableau: Tableau) -> Move:
     ratio, misfit = _best_ratio(problem, s, q, left)
 
     # The change in (7.85). By (7.94), |C| is multiplied by `volume`.
-    old, new = problem.best_noise(r), problem.best_noise(misfit)
-    volume = (1 + ratio * s) * jnp.where(kept, a * tableau.variance, 1)
-    gain = -0.5 * (jnp.log(volume) + problem.n_rows * jnp.log(new / old) + misfit / new - r / old)
+    def gain_at(ratio: Array, misfit: Array) -> Array:
+        old, new = problem.best_noise(r), problem.best_noise(misfit)
+        volume = (1 + ratio * s) * jnp.where(kept, a * tableau.variance, 1)
+        fit = problem.n_rows * jnp.log(new / old) + misfit / new - r / old
+        return -0.5 * (jnp.log(volume) + fit)
+
+    gain = gain_at(ratio, misfit)
+    if problem.basis_cost is not None:
+        # A basis that does not repay its cost is better left out.
+        emptied, gain = gain_at(0 * ratio, r + pivot * m**2), gain - problem.basis_cost
+        ratio = jnp.where(gain > emptied, ratio, 0)
+        gain = jnp.maximum(gain, emptied) + kept * problem.basis_cost
     may_enter = (ratio > 0) & (~kept | problem.may_swap)
     gain = jnp.where(jnp.where(own, kept, may_enter) & (gain > 0), gain, 0).ravel()
 
@@ -208,7 +231,9 @@ def plan(problem: Problem, tableau: Tableau, move: Move) -> Sweep:
     explained = table[:, n_slots + j] + change * leaving[n_slots + j] * leaving[:n_slots]
     explained = jnp.where(is_slot, -1, explained)
     index = jnp.where(is_slot & move.enters, j, slots.basis)
-    if problem.gram is not None:
+    if problem.gram is not None and n_slots <= tuning.UNROLLED_SLOTS:
+        products = sum_leading(-explained[:, None] * problem.gram[index])
+    elif problem.gram is not None:
         products = combination(-explained, index, problem.gram)
     else:
         products = problem.bases @ (-explained @ problem.bases[index])
@@ -290,4 +315,7 @@ def make_moves(
 
     zero = jnp.zeros_like(tableau.misfit)
     start = Run(tableau, jnp.int32(0), zero, zero), _no_sweep(tableau), jnp.bool_(True)
-    return regroup.while_loop(lambda carry: carry[2], advance, start, regroup.short_steps)[0]
+    loop = functools.partial(
+        regroup.while_loop, lambda carry: carry[2], advance, stages=regroup.short_steps
+    )
+    return as_one_kernel(lambda start: loop(start)[0], start)

@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     most_noise: Float[Array, ""]
     may_swap: ArrayLike = True  # whether a move may put one basis in another's place
     most_shrinkage: ArrayLike = 1  # the share of a ratio that one Newton step may take away
+    basis_cost: ArrayLike | None = None  # in nats, for each kept basis
 
     @property
     def max_ratio(self) -> float:
@@ -69,6 +70,11 @@ class Problem(NamedTuple):
         """Whether a basis that should enter might find no slot."""
         return (slots.ratio > 0).all() & (len(slots.ratio) < len(self.bases))
 
+    def charge(self, ratios: Float[Array, " K"]) -> ArrayLike:
+        return (
+            0 if self.basis_cost is None else self.basis_cost * (ratios > 0).sum(dtype=ratios.dtype)
+        )
+
     def bounded(self, noise: Array) -> Array:
         return jnp.clip(noise, self.least_noise, self.most_noise)
 
@@ -101,7 +107,7 @@ class Solution(NamedTuple):
     root: Float[Array, "K K"]
     mean: Float[Array, " K"]
     misfit: Float[Array, ""]
-    log_evidence: Float[Array, ""]
+    log_evidence: Float[Array, ""]  # less the problem's `charge`
 
 
 def combination(
@@ -159,7 +165,8 @@ def solve(problem: Problem, slots: Slots, *, best_noise: bool) -> Solution:
     misfit = residual @ residual + slots.precision @ mean**2
     if best_noise:
         slots = slots._replace(noise=problem.best_noise(misfit))
-    return Solution(slots, root, mean, misfit, problem.log_evidence(log_det, misfit, slots.noise))
+    evidence = problem.log_evidence(log_det, misfit, slots.noise) - problem.charge(slots.ratio)
+    return Solution(slots, root, mean, misfit, evidence)
 
 
 def empty_solution(problem: Problem, n_slots: int) -> Solution:

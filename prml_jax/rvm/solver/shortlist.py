@@ -15,12 +15,17 @@ from prml_jax.rvm.solver.problem import Problem
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-def list_length(problem: Problem, n_slots: int, reused: bool) -> int:
-    """How many bases to list beside those in the slots, or zero if every move should see all."""
-    n_listed = max(tuning.SHORTEST_LIST, n_slots // 4 * 2)
-    few = tuning.SMALL_GRAM if reused and problem.gram is not None else tuning.FEW_BASES
+def list_size(n_slots: int) -> int:
+    """How many bases to list beside those in the slots."""
+    return max(tuning.SHORTEST_LIST, n_slots // 4 * 2)
+
+
+def list_length(problem: Problem, n_slots: int) -> int:
+    """For a regression, `list_size`, or zero if every move should see all the bases."""
+    n_listed = list_size(n_slots)
+    few = tuning.FEW_BASES if problem.gram is None else tuning.SMALL_GRAM
     # With few rows, computing a row of the Gram matrix costs a move little more than the tableau.
-    on_demand = reused and problem.can_square and problem.gram is None
+    on_demand = problem.can_square and problem.gram is None
     thin = on_demand and len(problem.targets) <= tuning.THIN_ROWS_A_SLOT * n_slots
     return 0 if thin or len(problem.bases) <= max(few, n_slots + n_listed) else n_listed
 

@@ -12,6 +12,10 @@
 MOST_VARIANCE_INFLATION = 10
 # Nor is it trusted with fewer rows than this for each basis, which say too little of the noise.
 ROWS_A_COEFFICIENT = 2
+# With more bases than rows, it is so many of MacKay's steps from the model with them all, at this
+# share of the targets' variance as noise. Bases up to this share of the rows are taken from there.
+# In compressed sensing, 6 steps find every spike in 83% of draws, 10 in 89% and 20 in 91%.
+WIDE_STEPS, WIDE_NOISE, WIDE_SHARE = 12, 1e-3, 0.4
 # While the model grows, the noise is divided by N / ROWS_A_TEMPERING, kept within this range.
 # At 1.5, mean evidence is tens of nats lower on surfaces. At 5 or 6 throughout, and with no
 # GROWTH_SHRINKAGE, sinc and the weather take 4 to 9% longer.
@@ -42,6 +46,10 @@ PLATEAU = 1e-4
 # its factor at each rejection. With a factor of 8, surfaces take a tenth more rounds.
 LEAST_DAMPING, MOST_DAMPING, DAMPING_RISE = 0.05, 10.0, 4
 
+# On an accelerator, a chunk of regressions gives up on fits that need more rounds than this, for
+# as long as that is under this share of them. A tenth of short curves need more.
+PATIENCE, MOST_DEFERRED = 8, 0.25
+
 # Many bases.
 
 # Up to this many bases, every move considers them all.
@@ -68,6 +76,9 @@ STALE_LIST_GAIN = 10.0
 # Gram rows that are computed in one product.
 # One at a time, or all at once, smooth surfaces take about 1.5 times as long.
 GRAM_ROWS_A_PASS = 16
+# Up to this many slots, a move needs no matrix product, so that a run of moves can be one kernel.
+# Without it, short curves take 1.35 times as long on JAX 0.10.
+UNROLLED_SLOTS = 48
 # Among up to this many rows for each that is wanted, a product with all beats gathering.
 # Without it, tall tables take 15% longer.
 ROWS_A_GATHER = 1.5
@@ -101,6 +112,9 @@ DIVISOR_DECAY = 0.99
 # For a kernel at each of a few rows; for up to MANY_BASES bases; and for more.
 # With 32 throughout, short curves take 1.6 times as long and smooth surfaces 1.45 times.
 FEW_SLOTS, USUAL_SLOTS, MANY_SLOTS, MANY_BASES = 16, 32, 64, 512
+# The evidence keeps a third of the columns that do not matter, so a table starts with this share.
+# Without it, tables of 93 columns take 1.5 times as long.
+SLOTS_A_COLUMN, MOST_FIRST_COLUMNS = 0.45, 1024
 # A surface over more columns than this starts with three times the slots.
 # Without it, surfaces take a fifth longer.
 FEW_COLUMNS = 4
