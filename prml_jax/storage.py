@@ -52,7 +52,7 @@ def save(
 
 
 def load(path: str | os.PathLike) -> Any:
-    """The estimator or `Fits` that `save` wrote, set to run on JAX's default device."""
+    """The estimator or `Fits` that `save` wrote, with `device=None`."""
     return read(path).model
 
 

@@ -33,11 +33,11 @@ def column_cost(dataset: Dataset) -> Float[Array, ""]:
     """Minus the log of a column's prior odds of mattering. It is zero unless D exceeds N.
 
     Enough columns can fit any targets, and the evidence alone would keep nearly one for each row.
-    The odds are (N/D)², but no less than 1/D.
+    At odds of 1/D, less than one column of noise is expected to enter.
     """
     N = dataset.weights.sum()
     D = ((dataset.inputs != 0) & (dataset.weights[:, None] > 0)).any(0).sum(dtype=N.dtype)
-    return jnp.where(D > N, jnp.minimum(2 * jnp.log(D / N), jnp.log(D)), 0)
+    return jnp.where(D > N, jnp.log(D), 0)
 
 
 def fit_columns(
@@ -52,9 +52,11 @@ def fit_columns(
     maybe_wide: bool = False,
 ) -> tuple[SparseModel, Info]:
     """Fit with the input columns as the bases. If `maybe_wide`, each has a `column_cost`."""
-    settings = settings._replace(basis_cost=column_cost(dataset)) if maybe_wide else settings
+    settings = settings._replace(basis_cost=(cost := column_cost(dataset) if maybe_wide else None))
     start = earlier and earlier.carried_to(earlier.basis, dataset.inputs.shape[1])
     model, info = likelihood.fit(Rows(*dataset), start, settings, solver, slots)
+    # Always an array, so that narrow and wide tables' results stack.
+    model = model._replace(basis_cost=jnp.zeros_like(model.n_rows) if cost is None else cost)
     return _finished(likelihood, model, info, dataset, settings)
 
 

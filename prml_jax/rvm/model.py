@@ -60,6 +60,7 @@ class SparseModel(NamedTuple):
     centres: Centres | None = None
     moments: Posterior | None = None  # for a classifier, the Gaussian to predict with
     twin: Process | None = None  # the dense process that chose the kernel's width
+    basis_cost: Float[Array, ""] | None = None  # as in `Settings`
 
     @property
     def params(self) -> Params:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from prml_jax import gp
 from prml_jax.iterate import Status
+from prml_jax.numerics.floats import positive_or
 from prml_jax.rvm.inference import predictive, well_determined
 from prml_jax.rvm.machines import Choice
 from prml_jax.rvm.model import SparseModel, predict
@@ -32,6 +33,9 @@ LABELS = 0.5
 # Curves with structure throughout keep about this many vectors for each width of the kernel, or
 # more. Knowing so skips a third of a long curve's first fit, on slots that it would only fill.
 VECTORS_A_WIDTH = 0.7
+# A column may well be noise unless its squared z-score is over this many times its cost.
+# Without it, 95% intervals from 20 rows of 100 columns cover about 75%.
+WEAK = 6
 
 
 class Training(NamedTuple):
@@ -106,12 +110,22 @@ def _own_variance(model: SparseModel, variance: Array) -> tuple[Array, Array]:
 
     β counts one degree for each well-determined weight, (7.88). Choosing its α takes another. If
     none is left, the residuals say nothing of the noise, and the targets' spread stands in.
+
+    A basis that had to repay a cost is the best of many, and if it is weak it may be noise. It then
+    gained that cost, which is (N − 1)/2 times the fall in the log of the noise.
     """
     N, determined = model.n_rows, well_determined(model.alpha, model.posterior).sum()
     left = N - 1 - 2 * determined
     corrected = variance * (N - 1 - determined) / jnp.maximum(left, 1)
+    inflation = jnp.ones_like(left)
+    if model.basis_cost is not None:
+        strength = model.posterior.mean**2 / positive_or((model.posterior.root**2).sum(0), 1)
+        doubt = jnp.minimum(WEAK * model.basis_cost / positive_or(strength, jnp.inf), 1)
+        inflation = jnp.exp(2 * model.basis_cost * doubt.sum() / (N - 1))
+    unknown = variance + model.target_variance
+    corrected = jnp.maximum(corrected, jnp.minimum(inflation * corrected, unknown))
     return (
-        jnp.where(left > 1, corrected, variance + model.target_variance),
+        jnp.where(left > 1, corrected, unknown),
         jnp.where(left > 1, left + 1, N - 1),
     )
 

@@ -195,7 +195,7 @@ PPCA_WITH_GAPS = {
     "ppca.impute": [("ppca.inference:impute", "sigma2 + jnp.maximum", "jnp.maximum")],
     "ppca.log_likelihood": [
         ("ppca.em:expanded_em_step", "rows.weights @ log_densities", "log_densities.sum()"),
-        ("ppca.streaming:e_step_sums", "rows.weights @ log_densities", "log_densities.sum()"),
+        ("ppca.streaming:e_step_sums", "data.weights @ log_densities", "log_densities.sum()"),
     ],
     "ppca.fit: an expanded step, with gaps": [
         ("ppca.data:prepare", "mask * weights)", "mask)"),

@@ -45,12 +45,13 @@ def test_exact_targets_are_recovered(linear):
     chex.assert_trees_all_close(model.dual_coef_, np.array([2.0, -1.0]), rtol=1e-9)
 
 
-def test_a_fit_that_interpolates_still_gives_wide_intervals(linear):
-    X, y = linear
+def test_a_fit_that_interpolates_still_gives_wide_intervals(rng):
+    X = rng.normal(size=(100, 40, 8))
+    y = 3 * X[..., 1] - 2 * X[..., 4] + 5 + 0.3 * rng.normal(size=(100, 40))
     with pytest.warns(NoiseWarning, match="undetermined"):
-        model = ARDRegressor().fit(X[:6], y[:6])
-    lower, upper = model.predict_interval(X[6:])
-    assert ((lower < y[6:]) & (y[6:] < upper)).mean() > 0.8
+        fits = fit_many(ARDRegressor(), X[:, :6], y[:, :6])
+    lower, upper = fits.predict_interval(X[:, 6:])
+    assert ((lower < y[:, 6:]) & (y[:, 6:] < upper)).mean() > 0.92
 
 
 @pytest.mark.slow

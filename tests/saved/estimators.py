@@ -1,7 +1,7 @@
 """A file for each kind of model, and the answers that it gave when it was written.
 
-`python -m tests.saved.estimators` writes those of the present format. Once a release has written a
-format, its files stay as they are: they stand for the users' files.
+`python -m tests.saved.estimators` writes those that the present format lacks. Once a release has
+written a format, its files stay as they are: they stand for the users' files.
 """
 
 import warnings
@@ -43,6 +43,15 @@ MODELS = {
     "gpr": (GPR(), X, Y + 50 * (Y.index == 7), SITES),
     "gpr-columns": (GPR(), COLUMNS, Y, None),
     "ard": (ARDRegressor(), COLUMNS, Y + COLUMNS["c"], None),
+    "ard-wide": (ARDRegressor(), COLUMNS[:3], Y[:3], None),
+    "rvr-poisson": (
+        RVR(likelihood="poisson", exposure="x"),
+        COLUMNS.abs() + 1,
+        (4 * Y**2).round(),
+        None,
+    ),
+    "gpr-pooled": (GPR(), X, Y, SITES),
+    "rvr-pooled": (RVR(), X, Y, SITES),
     "rvc": (RVC(gamma=1), X, Y > 0, None),
     "rvc-three-classes": (RVC(), X, LEVELS, SITES),
     "ppca": (PPCA("auto", standardize=True), TABLE, None, SITES),
@@ -72,12 +81,15 @@ def answers(name, model):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    folder, given = FOLDER / f"format-{FORMAT_VERSION}", {}
-    folder.mkdir()
+    (folder := FOLDER / f"format-{FORMAT_VERSION}").mkdir(exist_ok=True)
+    given = dict(np.load(folder / "answers.npz")) if any(folder.iterdir()) else {}
     for name, (estimator, inputs, y, groups) in MODELS.items():
-        model = (
-            estimator.fit(inputs, y) if groups is None else fit_many(estimator, inputs, y, groups)
-        )
-        save(model, folder / f"{name}.npz")
+        if (file := folder / f"{name}.npz").exists():
+            continue
+        if groups is None:
+            model = estimator.fit(inputs, y)
+        else:
+            model = fit_many(estimator, inputs, y, groups, pool=name.endswith("pooled"))
+        save(model, file)
         given |= answers(name, model)
     np.savez_compressed(folder / "answers.npz", **given)
