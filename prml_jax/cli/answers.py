@@ -47,7 +47,12 @@ class Task:
         require_safe(out, model)
         loaded = Model.load(model)
         loaded.require("predict", "predict")
-        return cls(loaded, grids.grid(grid, loaded, matching.reading), matching, out)
+        return cls(
+            loaded,
+            grids.grid(grid, loaded.matched(matching, False), matching.reading),
+            matching,
+            out,
+        )
 
     @classmethod
     def with_new_imputer(cls, file: str, matching: Matching, out: str | None) -> Self:
@@ -105,7 +110,8 @@ def predict(task: Task, coverage: float) -> None:
     fits, estimator = task.model.fits, task.model.fits.estimator
     task.model.require("predict", "predict")
     named, logged = task.model.columns.y, task.model.columns.log_y
-    task.table = grids.for_every_group(task.table, task.model.matched(task.matching, False))
+    if not task.matching.by:
+        task.table = grids.for_every_group(task.table, task.model.matched(task.matching, False))
     (X, _, groups, _), chosen = task.rows_to_extend()
     if is_regressor(estimator):
         lowers, uppers = fits.predict_interval(X, groups, coverage=[coverage, ONE_DEVIATION])

@@ -128,13 +128,13 @@ def score(
     cv: Annotated[
         bool, Option("--cv", help="Fit again without each fold, for held-out error and coverage.")
     ] = False,
-    folds: Annotated[int, Option(min=2, help="For --cv.")] = 5,
+    folds: Annotated[int | None, Option(min=2, help="Implies --cv. Default: 5.")] = None,
     coverage: Coverage = 0.95,
 ) -> None:
     """Score each group: R², accuracy, or mean log density."""
     from prml_jax.cli import answers
 
-    if rows and cv:
+    if rows and (cv or folds):
         raise typer.BadParameter(
             "it scores groups, so it does not go with --rows", param_hint="--cv"
         )
@@ -142,7 +142,7 @@ def score(
     if rows:
         answers.score_rows(task)
     else:
-        answers.score(task, folds if cv else None, coverage)
+        answers.score(task, folds or 5 * cv, coverage)
 
 
 @command(

@@ -116,6 +116,8 @@ def gpr(y: Targets, training: Training, structure: Structure, noise_variance: No
     """Gaussian process regression: the most accurate curve or surface. It keeps every row."""
     if training.tol is not None or training.max_iter is not None:
         raise ValueError("--tol and --max-iter do not apply to gpr, which maximises nothing")
+    if structure.likelihood == "poisson":
+        raise ValueError("counts are fitted by rvr, and not by gpr")
     _fit("GPR", training, y, **vars(structure), noise_variance=noise_variance)
 
 

@@ -29,7 +29,7 @@ def grid(text: str, model: Model, reading: Reading) -> Table:
         raise ValueError(
             f"--grid takes FIRST,LAST or FIRST,LAST,COUNT, such as 0,23,24; got {text!r}"
         )
-    if len(model.columns.x) != 1 or model.columns.levels:
+    if len(model.columns.x) != 1 or model.columns.levels or model.columns.x_kinds == ["boolean"]:
         raise ValueError("--grid needs a model of one number or time; give its inputs in a FILE")
     _require_few(n_points := int(count[0]))
     options = read_options(reading, model)
@@ -42,19 +42,12 @@ def grid(text: str, model: Model, reading: Reading) -> Table:
     points = (np.geomspace if model.columns.log_x else np.linspace)(
         values[0, 0], values[1, 0], n_points
     )
-    if kind in ("number", "boolean"):
-        cells = [np.format_float_positional(x, 14, fractional=False, trim="-") for x in points]
-    else:
-        times = pd.to_datetime(points.round(3), unit="s", utc=kind == "zoned datetime").round("ms")
-        cells = list(map(str, times.time if kind == "time" else times))
-    options = tables.ReadOptions()
-    return Table(
-        model.columns.x,
-        [pa.chunked_array([cells])],
-        np.arange(1, n_points + 1),
-        options,
-        decimal=".",
-    )
+    cells: Any = [float(f"{x:.14g}") for x in points]
+    if kind != "number":
+        times = pd.to_datetime(points, unit="s", utc=kind == "zoned datetime").round("ms")
+        cells = times.time if kind == "time" else times
+    columns = [pa.chunked_array([pa.array(cells)])]
+    return Table(model.columns.x, columns, np.arange(1, n_points + 1), tables.ReadOptions())
 
 
 def repeated(table: Table, times: int) -> Table:

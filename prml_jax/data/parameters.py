@@ -43,7 +43,7 @@ SEED = Rule(
     ),
 )
 SHARE = Rule("a number between 0 and 1", lambda value: _is_number(value) and 0 < value < 1)
-FOLDS = Rule("an integer from 2", lambda value: COUNT.admits(value) and value >= 2)
+TWO_OR_MORE = Rule("an integer from 2", lambda value: COUNT.admits(value) and value >= 2)
 
 
 def require(name: str, value: Any, rule: Rule) -> None:

@@ -14,7 +14,7 @@ from prml_jax import ppca
 from prml_jax.batch.blas import one_blas_thread
 from prml_jax.data import frames
 from prml_jax.data.datasets import one_dataset
-from prml_jax.data.parameters import COUNT, generator, require
+from prml_jax.data.parameters import COUNT, TWO_OR_MORE, generator, require
 from prml_jax.estimators.base import Estimator, IterativeEstimator
 from prml_jax.families.streaming import SeenRows
 
@@ -109,8 +109,12 @@ class LatentEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
 
         A frame's labels name the columns. Without a `mean`, the model's is zero.
         """
-        require("n_samples", n_samples, COUNT)
+        require("n_samples", n_samples, TWO_OR_MORE)
         data = one_dataset(covariance)
+        if isinstance(mean, pd.Series) and isinstance(covariance, pd.DataFrame):
+            mean = mean.reindex(covariance.columns)
+        if mean is not None and not np.isfinite(mean).all():
+            raise ValueError("mean must hold a finite number for each of the covariance's columns")
         data.require_finite(np.zeros(1, int), gaps=False)
         S, D = np.asarray(data.X, float), data.X.shape[1]
         if len(S) != D or np.shape(mean) not in ((), (D,)):

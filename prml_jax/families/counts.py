@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy import stats
@@ -19,7 +20,7 @@ from prml_jax.families.intervals import central_interval
 from prml_jax.families.jobs import Job, Outcome, Query, Shift
 from prml_jax.families.protocol import Certificate
 from prml_jax.families.sparse import Sparse
-from prml_jax.families.supervised import load
+from prml_jax.families.supervised import load, map_targets
 from prml_jax.gp import Dataset
 from prml_jax.rvm.likelihoods.poisson import POISSON, predict_log_rate, stabilised
 from prml_jax.rvm.model import SparseModel
@@ -35,14 +36,23 @@ def _twins_dispersion(twin: gp.Process) -> Any:
     return np.maximum(twin.noise_variance * twin.copies, 1)
 
 
-def _by_twin(model: SparseModel, training: Training, inputs: Float[Array, "Q D"]) -> tuple:
-    """`predict_log_rate`, with the twin's variance where the RVM's has collapsed below it."""
-    (mean, variance), twin = predict_log_rate(model, inputs), model.twin
-    xp, rows = mean.__array_namespace__(), training.dataset
-    about, rows = stabilised(xp.exp(mean)), rows._replace(targets=stabilised(rows.targets))
-    _, scale, _ = gp.predict(twin, rows, inputs, about=about)  # type: ignore[arg-type]
-    of_rate = (scale**2 - twin.noise_variance) * about**2 / 4  # type: ignore[union-attr]
-    return mean, xp.maximum(variance, of_rate * xp.exp(-2 * mean))
+def _doubtful_rate(
+    model: SparseModel, training: Training | None, inputs: Float[Array, "Q D"]
+) -> tuple:
+    """The logarithm of the rate's mean, and its variance over that mean squared.
+
+    The rate's doubled root is taken as Gaussian. Its logarithm is far from that where counts are
+    zero. The variance is the twin's, if the RVM's has collapsed below it.
+    """
+    mean, variance = predict_log_rate(model, inputs)
+    rate = jnp.exp(mean) + jnp.finfo(mean.dtype).tiny
+    variance *= rate
+    if training is not None and model.twin is not None:
+        rows = training.dataset._replace(targets=stabilised(training.targets))
+        _, scale, _ = gp.predict(model.twin, rows, inputs, about=stabilised(rate))
+        variance = jnp.maximum(variance, scale**2 - model.twin.noise_variance)
+    share = variance / (4 * rate + variance)
+    return jnp.log(rate + variance / 4), 4 * share - 2 * share**2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,15 +180,10 @@ class Counts(Sparse):
         query = query._replace(data=dataclasses.replace(query.data, X=X))
         return query, logs[:, None] if query.schema.target_shape else logs
 
-    def _log_means(self, query: Query, fitted: bool = False, by_twin: bool = False) -> tuple:
+    def _log_means(self, query: Query, fitted: bool = False) -> tuple:
         """The logarithm of each row's expected count, and that count's variance over its square."""
         query, logs = self._without_exposures(query, fitted)
-        if by_twin and self.design.twin:
-            mean, variance = process.map_with_rows(
-                query, _by_twin, self.with_training, ((), ()), lambda _: ()
-            )
-        else:
-            mean, variance = self.apply(query, predict_log_rate, (), ())
+        mean, variance = self.apply(query, predict_log_rate, (), ())
         return mean + logs, variance
 
     def _excess(self, query: Query) -> np.ndarray:
@@ -195,24 +200,42 @@ class Counts(Sparse):
             "sample_y": self._sample,
         }
 
-    def _new_counts(self, query: Query, by_twin: bool) -> tuple[np.ndarray, np.ndarray]:
-        """μ and κ, where κ includes the doubt about μ."""
-        mean, variance = self._log_means(query, by_twin=by_twin)
-        return np.exp(mean), (1 + variance) * (1 + self._excess(query)) - 1
+    def _new_counts(self, query: Query) -> tuple[np.ndarray, np.ndarray]:
+        """μ and κ, with the doubt about the rate."""
+        query, logs = self._without_exposures(query)
+
+        def arguments(outcome: Outcome, X: np.ndarray) -> tuple:
+            model, inputs = self.design.for_prediction(outcome, X)
+            return model, None, inputs
+
+        if self.design.twin:
+            rate = process.map_with_rows(
+                query, _doubtful_rate, self.with_training, ((), ()), lambda _: ()
+            )
+        else:
+            rate = map_targets(
+                query, _doubtful_rate, arguments, ((), ()), lambda fit: fit.model.alpha.shape[1]
+            )
+        return np.exp(rate[0] + logs), (1 + rate[1]) * (1 + self._excess(query)) - 1
 
     def _predict(self, query: Query, return_std: bool) -> Any:
-        mean, kappa = self._new_counts(query, bool(return_std))
-        return (mean, np.sqrt(mean + kappa * mean**2)) if return_std else mean
+        prediction = np.exp(self._log_means(query)[0])
+        if not return_std:
+            return prediction
+        mean, kappa = self._new_counts(query)
+        return prediction, np.sqrt(mean + kappa * mean**2)
 
     def _interval(self, query: Query, coverage: Any) -> tuple[np.ndarray, np.ndarray]:
-        mean, kappa = self._new_counts(query, True)
+        mean, kappa = self._new_counts(query)
         return central_interval(coverage, stats.nbinom(1 / kappa, 1 / (1 + kappa * mean)).interval)
 
     def _sample(self, query: Query, n_samples: int, random_state: Any, noise: bool) -> np.ndarray:
         """For one dataset, with weights drawn from the Laplace approximation."""
         require("n_samples", n_samples, COUNT)
-        random, (query, logs) = generator(random_state), self._without_exposures(query)
-        means = np.exp(self.draw_curves(query, n_samples, random) + logs[..., None])
+        random, middle = generator(random_state), self._log_means(query)[0][..., None]
+        query, logs = self._without_exposures(query)
+        departures = self.draw_curves(query, n_samples, random) + logs[..., None] - middle
+        means = np.exp(middle) * (1 + departures / 2) ** 2  # as in `_doubtful_rate`
         kappa = self._excess(query)[..., None]
         return random.poisson(random.gamma(1 / kappa, kappa * means)) if noise else means
 

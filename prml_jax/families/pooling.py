@@ -25,7 +25,8 @@ SAMPLE_ROWS, FEWEST_GROUPS = 20_000, 30
 # The curve is held at every distinct input if one of these sizes allows, or else at an even choice.
 # Between chosen knots, a kernel under so many gaps wide would sag, and EM would not settle.
 KNOTS, CHOSEN_KNOTS, GAPS_A_WIDTH = (32, 96, 192), 96, 3.0
-# Outliers are judged after this many passes. EM ends when one gains under so many nats a group.
+# Copies and outliers are judged at the start, and again after this many passes.
+# EM ends when one gains under so many nats a group.
 FIRST_PASSES, TOLERANCE, MOST_PASSES = 3, 0.01, 50
 
 
@@ -105,9 +106,8 @@ def _learn(data: Datasets, options: gp.Options, progress: Progress) -> gp.Popula
         judged[members[0]] = chunk._replace(weights=counts), fit.precisions
 
     def expect(members: np.ndarray, length: int) -> pooling.Moments:
-        chunk = judged.get(members[0]) or (rows := load(members, length), 1 + 0 * rows.weights)
         shared = population, basis, options.noise_variance
-        each = on.map(pooling.e_step, chunk, shared, footprint(length))
+        each = on.map(pooling.e_step, judged[members[0]], shared, footprint(length))
         return jax.tree.map(lambda x: x[np.isfinite(each.log_evidence)].sum(0), each)
 
     def over_groups(work: Any) -> Iterator:
@@ -115,7 +115,7 @@ def _learn(data: Datasets, options: gp.Options, progress: Progress) -> gp.Popula
 
     last = -np.inf
     for count in range(MOST_PASSES):
-        if count == FIRST_PASSES:
+        if count in (0, FIRST_PASSES):
             last, _ = -np.inf, list(over_groups(judge))
         total = jax.tree.map(lambda *parts: sum(parts), *over_groups(expect))
         population, basis = _once(pooling.m_step, population, basis, total)

@@ -36,6 +36,7 @@ WORTH_TRYING, STUDENT_ODDS, STUDENT_ODDS_A_ROW = 1.0, 3.0, 0.07
 # Nor is it kept if it discounts more rows than it can withstand or, where it fits the rest exactly,
 # more than a 95% interval may miss. Such rows are the data's own spread, as on days with rain.
 MOST_BESIDE_EXACT = 0.05
+MOST_IN_A_GROUP = 0.35  # whose population helps it to withstand them
 # EM on the rows' precisions ends when none changes by more than this factor. Among 30 rows,
 # an outlier takes about a round for each factor of ten, and files mark gaps with values up to 1e37.
 PRECISION_TOLERANCE, MOST_ROUNDS = 1.2, 60
@@ -129,6 +130,10 @@ class _Round(NamedTuple):
     effects: Float[Array, " effects"] | None
 
 
+def _median(values: Float[Array, " N"], counts: Float[Array, " N"]) -> Float[Array, ""]:
+    return jnp.nan_to_num(jnp.nanmedian(jnp.where(counts > 0, values, jnp.nan)), nan=1)
+
+
 def _round(
     readings: Dataset,
     precisions: Array,
@@ -185,7 +190,14 @@ def _round(
         at_floor(typical, floor) | exact,
         population and trend.mean.mean(1),
     )
-    return fitted, (squares + variance).mean(1), left_out.mean(1) + epsilon(noise)
+    left_out = left_out.mean(1) + epsilon(noise)
+    if population:
+        # In a short group an outlier spoils the other rows' predictions, but not the shared curve.
+        level = _median(rows.targets, counts)
+        both = jnp.stack([left_out, (rows.targets - level) ** 2 / typical + epsilon(noise)])
+        odds = jax.vmap(lambda x: student.advantage(x, _median(x, counts), counts))(both)
+        left_out = both[odds.argmax()]
+    return fitted, (squares + variance).mean(1), left_out
 
 
 def _with_best_noise(
@@ -210,7 +222,12 @@ def _with_best_noise(
         gaussian = loops.where(heavy, gaussian, fitted)
         # A narrow kernel can pass through an outlier, so the first E-step leaves each row out.
         squares = jnp.where(heavy, squares, left_out)
-        scale = student.best_scale(squares, counts)
+        # A group's σ² has a prior, which the scale of its own residuals would ignore.
+        scale = (
+            jnp.where(heavy, 1, _median(squares, counts))
+            if population
+            else student.best_scale(squares, counts)
+        )
         heavy |= jnp.where(
             chosen, student.advantage(squares, scale, counts) > WORTH_TRYING, options.student == 1
         )
@@ -235,7 +252,8 @@ def _with_best_noise(
     )
     gain = last.log_evidence - gaussian.log_evidence
     share = counts @ (last.precisions < student.DISCOUNTED) / counts.sum()
-    outlying = share <= jnp.where(last.floored, MOST_BESIDE_EXACT, 1 / (student.DEGREES + 1))
+    most = MOST_IN_A_GROUP if population else 1 / (student.DEGREES + 1)
+    outlying = share <= jnp.where(last.floored, MOST_BESIDE_EXACT, most)
     heavy &= ~chosen | (outlying & (gain > STUDENT_ODDS + STUDENT_ODDS_A_ROW * last.n_weighed))
     return loops.where(heavy, last, gaussian), heavy, info
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.nn import logsumexp, softmax
 from jax.scipy.special import digamma, polygamma
@@ -36,6 +35,8 @@ from prml_jax.numerics.tracing import on_any_device
 N_WIDTHS, VARIANCES = 10, (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
 # Added to the knots' prior variances, as a share of them. Float32 can still apply the whitener.
 JITTER = 1e-8
+# The jitter is no part of the curve between knots, so the noise must be able to take it up.
+LEAST_NOISE = VAGUE * JITTER
 # The first kernel is this many times as wide as the narrowest, and interpolates as a spline does.
 BASIS_WIDTH = 5
 # Spare shares of the kernels, and effects that are not correlated, count as this many groups.
@@ -111,12 +112,17 @@ def start(
         jnp.sqrt(variance),
         Curve(kernel, knots, knots, whitener, jnp.zeros(n_knots), 0 * whitener),
         grid,
-        jnp.full_like(grid.ratio, -np.log(len(grid.ratio))),
+        jnp.log(_spare(grid, 1 / FIRST_NOISE)),
         jnp.sqrt(_first_effects(scale, trend)),
         FIRST_ROWS * jnp.array([1, FIRST_NOISE]),
         jnp.zeros(D + 2),
         0 * one,
     )
+
+
+def _spare(grid: Components, usual_ratio: ArrayLike) -> Float[Array, " grid"]:
+    """Kernels that no group has used stay possible, but less so the more they would vary."""
+    return softmax(-jnp.log(grid.ratio + usual_ratio))
 
 
 def _bulk(targets: Array, weights: Array) -> tuple[Array, Array]:
@@ -180,7 +186,7 @@ def e_step(
         population.effects_root @ whitened @ population.effects_root.T,
         left[1:, 1:],
         left[1:, 0] + left[1:, 1:] @ basis.mean,
-        jax.jacfwd(evidence)(population.spread),
+        jax.jacfwd(evidence)(population.spread) * jnp.isnan(fixed),  # a fixed noise has no spread
         2 * (bases.T * counts) @ bases,
         counts @ population.curve.missed(rows.inputs)[:, None] ** jnp.arange(1, 3),
         logsumexp(joint) - counts @ jnp.log(spread),
@@ -257,11 +263,10 @@ def m_step(population: Population, basis: Curve, total: Moments) -> tuple[Popula
     shares, effects, shape, rate = update_priors(total)
     own = total.n_groups / (total.n_groups + PRIOR_GROUPS)
     rows = jnp.minimum(2 * shape, MOST_PRIOR_ROWS)
-    noise = jnp.maximum(rate / shape, noise_floor(jnp.ones_like(rate)))
+    noise = jnp.maximum(rate / shape, LEAST_NOISE)
     # With few groups, the effects' correlations are mostly chance.
     effects = own * effects + (1 - own) * jnp.diag(jnp.diagonal(effects))
-    # Kernels that no group here has used stay possible, but less so the more they would vary.
-    spare = 1 / (population.grid.ratio + jnp.exp(shares @ jnp.log1p(population.grid.ratio)))
+    spare = _spare(population.grid, jnp.exp(shares @ jnp.log1p(population.grid.ratio)))
     values, vectors = jnp.linalg.eigh(effects)
     prior = jnp.eye(len(population.spread)) / SPREAD_DEVIATION**2
     root, _ = inverse_root(total.spread_information + prior)
@@ -270,7 +275,7 @@ def m_step(population: Population, basis: Curve, total: Moments) -> tuple[Popula
         spread=population.spread + step / jnp.maximum(jnp.abs(step).sum() / SPREAD_DEVIATION, 1),
         absorbed=total.missed[1] / positive_or(total.missed[0], 1),
         curve=curve,
-        log_prior=jnp.log(own * shares + (1 - own) * spare / spare.sum()),
+        log_prior=jnp.log(own * shares + (1 - own) * spare),
         effects_root=vectors * jnp.sqrt(jnp.maximum(values, 0)),
         noise_prior=jnp.stack([rows, rows * noise]),
     )

@@ -14,7 +14,7 @@ from prml_jax.batch.choice import choose
 from prml_jax.batch.progress import Progress
 from prml_jax.batch.results import Part, Results
 from prml_jax.data.datasets import Datasets, many_datasets, one_dataset
-from prml_jax.data.parameters import COUNT, FOLDS, SEED, generator, require
+from prml_jax.data.parameters import COUNT, SEED, TWO_OR_MORE, generator, require
 from prml_jax.data.weights import require_frequencies, with_weights
 from prml_jax.estimators.ppca import PPCA
 from prml_jax.estimators.warnings import warn_of
@@ -109,7 +109,7 @@ def cross_validate_rank(
         status: the worst among the folds. If one failed, the figures are NaN.
     """
     family = PPCA(standardize=standardize, tol=tol, max_iter=max_iter)._checked_family()
-    require("n_folds", n_folds, FOLDS)
+    require("n_folds", n_folds, TWO_OR_MORE)
     require("random_state", random_state, SEED)
     wanted = list(ranks) if isinstance(ranks, Iterable) else []
     if not wanted or not all(map(COUNT.admits, wanted)):

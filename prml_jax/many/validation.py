@@ -10,7 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from prml_jax.batch.ragged import Ragged
 from prml_jax.data.datasets import Datasets
-from prml_jax.data.parameters import FOLDS, SHARE, generator, require
+from prml_jax.data.parameters import SHARE, TWO_OR_MORE, generator, require
 from prml_jax.many.fits import Fits
 from prml_jax.many.fitting import fit_many
 
@@ -33,7 +33,7 @@ def cross_validate(
     a classifier, or `log_density`. A dataset too small to spare a fold has NaN. `units` is applied
     to targets and predictions before they are compared, as `np.exp` for a fit to logarithms.
     """
-    require("n_folds", n_folds, FOLDS)
+    require("n_folds", n_folds, TWO_OR_MORE)
     require("coverage", coverage, SHARE)
     if not isinstance(fits, Fits):
         raise ValueError("cross_validate takes the result of fit_many")
@@ -56,7 +56,7 @@ def _folds(ragged: Ragged, n_folds: int, random: np.random.Generator) -> np.ndar
     """Each dataset's rows, dealt evenly among the folds."""
     owners = ragged.owners()
     order = np.lexsort((random.random(len(owners)), owners))
-    return np.argsort(order) % n_folds
+    return (np.argsort(order) - (np.cumsum(ragged.sizes) - ragged.sizes)[owners]) % n_folds
 
 
 def figures(

@@ -106,7 +106,7 @@ def population(
         known = np.flatnonzero([label in fits for label in data.labels] & (data.ragged.sizes > 0))
         known = known[np.argsort(data.ragged.sums(residuals)[known] / data.ragged.sizes[known])]
         grid = np.linspace(data.X.min(), data.X.max(), GRID)[:, None]
-        places = np.unique(((np.arange(n) + 0.5) / n * len(known)).astype(int))
+        places = np.unique(((np.arange(n) + 0.5) / n * len(known)).astype(int))[: len(known)]
         for dataset, colour in zip(known[places], itertools.cycle(GROUP_COLOURS)):
             label, rows = data.label(dataset), data.ragged.rows_of(dataset)
             curve = fits[label].predict(as_input(shared, grid)).reshape(GRID, -1)[:, target]

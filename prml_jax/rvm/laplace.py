@@ -32,6 +32,10 @@ class LogConcave(Protocol):
     def has_mode(self, rows: Rows) -> Bool[Array, ""]:
         """Whether these targets bound an intercept with a flat prior."""
 
+    def first_activations(self, null: Array, t: Array) -> Array:
+        """Where to linearise first, given the activations of the model with no basis."""
+        return null
+
 
 class Point(NamedTuple):
     """Weights, and the activation that they give each row."""
@@ -46,7 +50,7 @@ def quadratic_rows(rows: Rows, activations: Array, slope: Array, curvature: Arra
     Its row weights are B of (7.111) and its targets are t̂ = Φw + B⁻¹(t − y), (7.117).
     """
     # Far on the wrong side, a row's t̂ would swamp all the others. The slope stays exact.
-    curvature = jnp.maximum(curvature, epsilon(slope) ** 0.5 * slope**2)
+    curvature = jnp.maximum(curvature, epsilon(slope) ** 0.5 * jnp.abs(slope))
     counts = curvature > epsilon(slope) ** 2
     targets = activations + slope / jnp.where(counts, curvature, 1)
     return Rows(rows.design, targets, jnp.where(counts, rows.weights * curvature, 0))
@@ -76,7 +80,7 @@ def _irls_step(
 ) -> tuple[Point, Posterior]:
     """One Newton step, by (7.110)-(7.111). At the mode it gives w* and Σ of (7.112)-(7.113).
 
-    The posterior's evidence is (7.114), with the determinant taken at `activations`.
+    The posterior's evidence is (7.114) less (7.109), with the determinant taken at `activations`.
     """
     data = as_regression(likelihood, activations, rows, fit_intercept)
     gaussian = posterior(Params(alpha, jnp.ones((), alpha.dtype)), data)
@@ -86,8 +90,7 @@ def _irls_step(
     narrowing = jnp.diagonal(gaussian.root) ** 2 * jnp.where(kept, alpha, 1)
     volume = jnp.log(jnp.where(kept, narrowing, 1)).sum()
     volume += jnp.log(positive_or(2 * jnp.pi * data.intercept_leverage, 1))
-    evidence = _log_posterior(likelihood, point, alpha, rows) + volume / 2
-    return point, gaussian._replace(log_evidence=evidence)
+    return point, gaussian._replace(log_evidence=volume / 2)
 
 
 @on_any_device
@@ -117,12 +120,12 @@ def find_mode(
             point = jax.tree.map(lambda a, b: (a + b) / 2, old, trial[0])
             return point, value_at(point), trial[2] + 1
 
-        new, new_value, _ = loops.while_loop(
+        new, new_value, halvings = loops.while_loop(
             lambda trial: ~(trial[1] >= value - rounding) & (trial[2] < MOST_HALVINGS),
             halve,
             (new, value_at(new), jnp.int32(0)),
         )
-        done = (promised <= tol + rounding) | (new_value <= value)
+        done = ((promised <= tol + rounding) & (halvings == 0)) | (new_value <= value)
         return (new, new_value, gaussian), new_value, first_status((done, Status.CONVERGED))
 
     # From a start that is worse than zero weights, every row can be saturated.
@@ -134,14 +137,18 @@ def find_mode(
     )
     zeros, zero = jnp.zeros_like(alpha), jnp.zeros_like(value)
     blank = Posterior(zeros, jnp.diag(zeros), zero + 1, zeros, zero, zero, zero)
-    (mode, _, gaussian), _ = iterate(
+    (mode, value, gaussian), _ = iterate(
         step,
         (start, value, blank),
         status=first_status(),
         objective=value,
         max_iter=MOST_NEWTON_STEPS,
     )
-    return mode, gaussian
+    # The last step may have been shortened, so the Gaussian is moved to where it ended.
+    intercept = rows.weights @ (mode.activations - rows.design @ mode.weights) / rows.weights.sum()
+    level = jnp.where(fit_intercept, intercept, 0) + gaussian.design_mean @ mode.weights
+    evidence = gaussian.log_evidence + value
+    return mode, gaussian._replace(mean=mode.weights, target_mean=level, log_evidence=evidence)
 
 
 @on_any_device
@@ -154,4 +161,6 @@ def approximation(
     mode, _ = find_mode(likelihood, origin, *lax.stop_gradient((alpha, rows)), fit_intercept, 0)
     # A Newton step from the mode stays there, and has the mode's own derivative.
     mode, _ = _irls_step(likelihood, mode.activations, alpha, rows, fit_intercept)
-    return _irls_step(likelihood, mode.activations, alpha, rows, fit_intercept)[1]
+    mode, gaussian = _irls_step(likelihood, mode.activations, alpha, rows, fit_intercept)
+    evidence = gaussian.log_evidence + _log_posterior(likelihood, mode, alpha, rows)
+    return gaussian._replace(log_evidence=evidence)

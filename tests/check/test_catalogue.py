@@ -29,7 +29,7 @@ def judge_altered(name, alter):
     return BY_NAME[name].claim.judge(stack(altered), problems), set(changes[0])
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_every_formula_holds(seed):
     report = run_catalogue(seed=seed)
     report.assert_ok()

@@ -68,6 +68,8 @@ def test_named_text_is_a_category_whatever_its_case(cli, doses):
     )
     expected = ARDRegressor().fit(X.astype(float), doses["mass"]).predict(X.astype(float))
     close(cli("predict m.npz doses.csv").table["prediction"].to_numpy(), expected)
+    doses.rename(columns={"soil": "earth"}).to_csv("new.csv", index=False)
+    close(cli("predict m.npz new.csv --x earth,dose").table["prediction"].to_numpy(), expected)
     doses.replace("clay", "peat").to_csv("new.csv", index=False)
     assert "'peat' is not among the fitted categories" in cli("predict m.npz new.csv", 1).err
 
@@ -111,6 +113,7 @@ def test_counts_take_an_exposure(cli, doses, rng):
         ("fit gpr doses.csv --x dose --y mass --log n", 1, "'n' is not one"),
         ("fit gpr table.csv --x x --y day --weights y", 1, "a weight cannot be negative"),
         ("fit gpr doses.csv --x dose --y mass --pool", 1, "--pool needs the groups"),
+        ("predict curves.npz doses.csv --x dose --by lb,dy", 1, "no column 'lb'"),
         ("predict curves.npz", 2, "give a table or --grid"),
         ("predict curves.npz --grid 0:5", 1, "FIRST,LAST,COUNT"),
         ("predict curves.npz --grid 0,5,9999999999", 1, "the most is 20,000,000"),

@@ -63,3 +63,18 @@ def test_a_linear_kernel_with_an_exposure_is_poisson_regression(rng, tmp_path):
 def test_bad_counts_are_named(settings, y, message):
     with pytest.raises(ValueError, match=message):
         RVR(**{"likelihood": "poisson"} | settings).fit([[0, 1], [1, 1], [2, 0]], y)
+
+
+@pytest.mark.slow
+def test_zeros_huge_counts_and_distant_inputs_get_sane_answers(rng):
+    x = np.arange(100.0)[:, None]
+    rates = np.array(
+        [50.0 * (x > 70), np.exp(x / 6), 1e9 + 0 * x, 0.03 + 0 * x, 5 * np.exp(np.sin(x / 8))]
+    )
+    y = rng.poisson(rates[..., 0].repeat(4, 0))
+    y[:, 50] += ~y.any(1)
+    fits = fit_many(RVR(likelihood="poisson"), [x] * len(y), y)
+    lower, upper = np.array(fits.predict_interval([x] * len(y)))
+    assert np.mean((lower <= y) & (y <= upper), axis=1).min() > 0.88
+    assert max(fits[at].sample_y(x, 100, random_state=0).max() for at in range(12, 16)) < 20
+    assert min(fits[at].predict_interval([[200.0]])[1] for at in range(16, 20)) >= 5

@@ -124,3 +124,30 @@ def test_several_inputs_and_targets_each_have_their_own(rng, dtype):
 def test_what_cannot_be_pooled_is_refused(model, n_groups, message):
     with pytest.raises(ValueError, match=message):
         fit_many(model, *study(n_groups=n_groups)[:2], pool=True)
+
+
+def test_copies_and_an_outlier_leave_the_intervals_as_they_were():
+    X, y, *_ = study(n_groups=20, n_rows=6)
+
+    def widths(y, **options):
+        fits = fit_many(GPR(), X, y, pool=True, **options)
+        return [
+            np.ptp(one.predict_interval(GRID), axis=0).mean() for one in (fits[3], fits.population)
+        ]
+
+    clean, spoiled = widths(y), y.copy()
+    spoiled[3, 2] = -999
+    chex.assert_trees_all_close(widths(y, sample_weight=np.full_like(y, 3)), clean, rtol=1e-3)
+    chex.assert_trees_all_close(widths(spoiled), clean, rtol=0.7)
+
+
+@pytest.mark.filterwarnings("ignore::prml_jax.NoiseWarning")
+def test_a_fixed_noise_holds_everywhere_and_exact_targets_are_fitted():
+    X, y, new, *_ = study()
+    assert (
+        np.ptp(fit_many(GPR(noise_variance=4), X, y, pool=True).predict_interval(new), axis=0).min()
+        > 7.8
+    )
+    for exact in (lambda x: 5 + 0 * x, curve):
+        fits = fit_many(GPR(), X, exact(X[..., 0]), pool=True)
+        chex.assert_trees_all_close(fits.predict(new), exact(new[..., 0]), atol=0.01)

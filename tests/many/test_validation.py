@@ -28,3 +28,8 @@ def test_densities_and_classes_have_their_own_figures(table):
     X, y = [x, x], [labels, np.random.default_rng(0).permutation(labels)]
     sharp, shuffled = cross_validate(fit_many(RVC(gamma=0.01), X, y), X, y)["error_rate"]
     assert sharp < 0.1 < 0.3 < shuffled
+
+
+def test_groups_with_fewer_rows_than_folds_are_all_scored(rng):
+    X, y = rng.normal(size=(7, 4, 1)), rng.normal(size=(7, 4))
+    assert cross_validate(fit_many(GPR(), X, y), X, y).notna().all(axis=None)

@@ -25,6 +25,7 @@ def test_the_root_gives_the_matrix_to_rounding_or_says_that_it_fell_short(gamma)
     assert short == (gamma > 1) == (error > 1e-14)
 
 
+@pytest.mark.slow
 def test_long_curves_get_the_fits_of_the_whole_matrix_at_either_capacity():
     rng = np.random.default_rng(0)
     x, y = SINC.draw(rng, 3, 256)

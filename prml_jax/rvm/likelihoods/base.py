@@ -31,7 +31,7 @@ class Likelihood(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class ByLaplace(Likelihood, laplace.LogConcave):
-    """Fitted by the Laplace approximation. A subclass gives the three methods of `LogConcave`."""
+    """Fitted by the Laplace approximation. A subclass gives the methods of `LogConcave`."""
 
     is_gaussian: ClassVar[bool] = False
 

@@ -26,6 +26,10 @@ class Poisson(ByLaplace):
     def slope_and_curvature(self, a: Array, t: Array) -> tuple[Array, Array]:
         return t - jnp.exp(a), jnp.exp(a)
 
+    def first_activations(self, null: Array, t: Array) -> Array:
+        """Near the data, since a quadratic about the mean rate would be far from exp a."""
+        return jnp.log(t + jnp.minimum(jnp.exp(null), 0.5))
+
     def has_mode(self, rows: Rows) -> Bool[Array, ""]:
         return rows.weights @ rows.targets > 0
 

@@ -126,15 +126,17 @@ def _step(
     near = jnp.where(progress.cycling, 0, jnp.minimum(progress.gain, tuning.MODE_TOLERANCE))
     own = rows.with_bases(kept.basis)
     mode, posterior = find_mode(likelihood, guess, kept.alpha, own, fit_intercept, near)
+    first = jnp.isinf(progress.evidence) & jnp.isinf(kept.alpha).all()
+    at = jnp.where(
+        first, likelihood.first_activations(mode.activations, rows.targets), mode.activations
+    )
 
     n_slots, unit = len(kept.basis), jnp.ones_like(tol)
     offered, places = jnp.arange(rows.design.shape[1], dtype=jnp.int32), kept.basis
     if len(offered) > max(tuning.FEW_BASES, n_slots + (size := list_size(n_slots))):
-        offered = _shortlist(
-            linearise(likelihood, mode.activations, rows), kept, fit_intercept, size
-        )
+        offered = _shortlist(linearise(likelihood, at, rows), kept, fit_intercept, size)
         rows, places = rows.with_bases(offered), jnp.arange(n_slots, dtype=jnp.int32)
-    data = as_regression(likelihood, mode.activations, rows, fit_intercept)
+    data = as_regression(likelihood, at, rows, fit_intercept)
     problem = normalise(data, unit, n_slots, reused=False)._replace(
         may_swap=~progress.cycling,
         most_shrinkage=jnp.where(progress.still_cycling, tuning.CYCLING_SHRINKAGE, 1),
@@ -144,7 +146,9 @@ def _step(
     rough = (progress.gain > tuning.ROUGH_GAIN) & (progress.idle_rounds == 0)
     least_gain = jnp.where(rough, tol + tuning.ROUGHNESS * progress.gain, tol)
     (new, damping, *_), _, status = one_round(problem, data, state, solver, least_gain)
-    status = first_status((rough & (status == Status.CONVERGED), Status.RUNNING), otherwise=status)
+    status = first_status(
+        ((rough | first) & (status == Status.CONVERGED), Status.RUNNING), otherwise=status
+    )
 
     proposed = Kept(offered[new.slots.basis], slot_params(problem, new.slots).alpha)
     earlier = kept
