@@ -1,6 +1,7 @@
 """Tables that the user need not build: evenly spaced inputs, and the same rows for every group."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pandas as pd

@@ -36,8 +36,8 @@ def fit_table(
     *,
     width: int,
     rotation: Rotation,
-    normalize: bool | None,
     complete: bool,
+    normalize: bool | None = None,
 ) -> tuple[ScaledModel, Info]:
     data = prepare(X, weights, complete=complete)
     first = start and rescaled(start.params, start.scale)._replace(noise_variance=start.scale**2)
