@@ -15,6 +15,9 @@ from bench.shapes import EVERY_ROW as ROWS
 from bench.shapes import SHAPES
 
 QUICK_SETS, QUICK_SHRINK = 200, 10
+# Two RVM solvers reach different local maxima: on one dataset ours is from 36 nats under fastrvm's
+# to 144 above. So a row of one fit is judged on the mean of several.
+QUICK_DRAWS_OF_ONE_RVM = 8
 
 
 def compare(case, ours, number):
@@ -114,6 +117,8 @@ def main(arguments=None):
         if n_sets > 1 and "weather" not in name:
             n_sets = options.sets or (min(n_sets, QUICK_SETS) if options.quick else n_sets)
         seeds, shrink = (1, QUICK_SHRINK) if options.quick else (options.seeds, 1)
+        if options.quick and n_sets == 1 and ROWS[name].estimator == "RVR":
+            seeds = QUICK_DRAWS_OF_ONE_RVM
         case = timing.Case(name, n_sets, tuple(range(seeds)), shrink, options.dtype)
         results[name] = run(case, not options.no_peers, options.quick)
         show(name, results[name])

@@ -1,5 +1,6 @@
 """Compiling a function of one dataset into a program over a chunk of them."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -96,7 +97,10 @@ def compiled(
         if not getattr(function, "__module__", "").startswith("prml_jax."):
             return compile("")
         flags = compiler.options_for(devices[0].platform)
-        description = function, options, vectorised, repr(shapes), repr(places), flags
+        # Pickle would name a plain function, but refuses a jitted one.
+        name = function.__module__, function.__name__
+        known = name if getattr(sys.modules[name[0]], name[1], None) is function else function
+        description = known, options, vectorised, repr(shapes), repr(places), flags
         return store.stored(description, devices, compile)
 
     return compiler.cached((how, shapes, places), lambda: beside(meanwhile, fetch))

@@ -143,10 +143,24 @@ assert all(jax.config.values[name] == value for name, value in settings.items())
 """
 
 
-def answer(_=None, **environment):
+EVERY_ESTIMATOR = """
+import jax, numpy as np, prml_jax
+events, rng = [], np.random.default_rng(0)
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+X = rng.normal(size=(30, 1)) * [1, 2, 3, 4] + rng.normal(size=(30, 4))
+for name in "GPR", "ARDRegressor", "RVC":
+    print(*getattr(prml_jax, name)().fit(X[:, :1], 1.0 * (X[:, 3] > 0)).predict(X[:, :1]), end=" ")
+X[::7, 0] = np.nan
+for name in "PPCA", "FactorAnalysis", "MixturePPCA", "PPCAImputer":
+    print(*getattr(prml_jax, name)().fit(X).impute(X)[::7, 0], end=" ")
+print(f"\\n{sum('backend_compile' in name for name in events)}")
+"""
+
+
+def answer(_=None, script=SCRIPT, **environment):
     """The predictions of a new process, and how many programs it compiled."""
     options = {"capture_output": True, "text": True, "env": os.environ | environment}
-    process = subprocess.run([sys.executable, "-c", SCRIPT], **options)
+    process = subprocess.run([sys.executable, "-c", script], **options)
     assert process.returncode == 0, process.stderr
     predictions, n_compiled = process.stdout.splitlines()
     return np.array(predictions.split(), float), int(n_compiled)
@@ -159,6 +173,13 @@ def test_after_concurrent_writers_a_new_process_compiles_nothing_and_can_call_la
     later, n_compiled = answer()
     assert (max(n for _, n in firsts), n_compiled) == (3, 0)
     chex.assert_trees_all_equal(later, *(predictions for predictions, _ in firsts))
+
+
+@pytest.mark.slow
+def test_no_estimator_compiles_in_a_later_process(folder):
+    (first, _), (later, n_compiled) = (answer(script=EVERY_ESTIMATOR) for _ in range(2))
+    assert n_compiled == 0
+    chex.assert_trees_all_close(first, later)
 
 
 @pytest.mark.slow
