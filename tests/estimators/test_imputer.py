@@ -93,6 +93,16 @@ def test_gross_cells_spoil_no_fill_and_are_kept_and_blamed(rng):
     assert (model.diagnose(spoiled).loc[rows, "worst_column"] == 2).all()
 
 
+def test_a_noisy_table_of_more_columns_than_components_is_filled_nearly_at_best(rng):
+    W = 0.4 * rng.normal(size=(5, 28))
+    full = rng.normal(size=(600, 5)) @ W + rng.normal(size=(600, 28))
+    X = np.where(rng.random(full.shape) < 0.2, np.nan, full)
+    C, best = W.T @ W + np.eye(28), X.copy()
+    for row, gaps in zip(best, np.isnan(X), strict=True):
+        row[gaps] = C[gaps][:, ~gaps] @ np.linalg.solve(C[~gaps][:, ~gaps], row[~gaps])
+    assert rmse(PPCAImputer().fit_transform(X), full, X) < 1.04 * rmse(best, full, X)
+
+
 def test_empty_and_constant_columns_pass_through_a_frame(rng):
     _, (X,), _ = tables(rng)
     frame = pd.DataFrame(X, range(5, N + 5), list("abcdefgh")).assign(a=np.nan)
