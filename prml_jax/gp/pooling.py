@@ -271,6 +271,8 @@ def m_step(population: Population, basis: Curve, total: Moments) -> tuple[Popula
     prior = jnp.eye(len(population.spread)) / SPREAD_DEVIATION**2
     root, _ = inverse_root(total.spread_information + prior)
     step = root @ (total.spread_slope - prior @ population.spread) @ root
+    # Noise at its floor has no spread to learn, and a shrinking one would take it under the floor.
+    step *= noise > LEAST_NOISE
     population = population._replace(
         spread=population.spread + step / jnp.maximum(jnp.abs(step).sum() / SPREAD_DEVIATION, 1),
         absorbed=total.missed[1] / positive_or(total.missed[0], 1),
