@@ -91,16 +91,18 @@ def iterate(
     max_iter: ArrayLike,
     history: int = 0,
     loop: Callable = while_loop,
+    paused: Callable[[State], ArrayLike] = lambda _: False,
 ) -> tuple[State, Info]:
     """Repeat `step`, which returns (state, objective, status), while the status is RUNNING.
 
     `status` and `objective` describe the start: a dataset that has already failed takes no step.
+    A step that ends `paused` goes on in the next, and the two count as one.
     """
 
     def advance(carry: tuple[State, Info]) -> tuple[State, Info]:
         state, info = carry
         state, objective, status = step(state)
-        n_iter = info.n_iter + 1
+        n_iter = jnp.where(paused(state), info.n_iter, info.n_iter + 1)
         status = first_status(
             (~jnp.isfinite(objective), Status.BREAKDOWN),
             (status != Status.RUNNING, status),

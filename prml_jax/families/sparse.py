@@ -38,7 +38,7 @@ from prml_jax.rvm.twin import choose, shared_part
 
 # The pruned bases that are nearest to entering are checked along with the kept ones.
 CHALLENGERS = 4
-UNFINISHED = Status.ITERATION_LIMIT, Status.SLOTS_FULL, Status.RANK_TOO_LOW
+UNFINISHED = Status.RUNNING, Status.SLOTS_FULL, Status.RANK_TOO_LOW
 # On one input, and on several.
 MOST_SECONDS_A_ROW = 1e-5, 1e-3
 # A fit by the Laplace approximation is this many regressions' work. An H100 matches so many cores.
@@ -55,7 +55,6 @@ class Sparse(Supervised):
     design: Columns
     solver: Solver
     settings: Settings
-    patient: bool = dataclasses.field(default=True, kw_only=True)  # whether to try more slots
 
     @property
     def takes_kernel_matrices(self) -> bool:
@@ -111,26 +110,18 @@ class Sparse(Supervised):
 
         The slow fits of all chunks then start again together, and end where they would have.
         """
-        rounds = min(
-            tuning.PATIENCE * (1 if self.likelihood.is_gaussian else 3), self.settings.max_iter
-        )  # type: ignore[type-var]
         brief = dataclasses.replace(
-            self, settings=self.settings._replace(max_iter=rounds), patient=False
+            self, settings=self.settings._replace(unfinished=tuning.PUT_OFF)
         )
         footprint = functools.partial(self.footprint, n_columns=job.data.X.shape[1])
-        left, not_worth_it = np.full_like(lengths, -1), set()
+        left = np.full_like(lengths, -1)
 
         def briefly(members: np.ndarray, length: int) -> Iterator[Part]:
-            if length in not_worth_it:
-                yield from self._fit_members(job, members, length)
-                return
             for some, outcome in brief._fit_members(job, members, length):
                 slow = np.isin(outcome.info.status, UNFINISHED)
                 left[some[slow]] = length
                 if not slow.all():
                     yield _some((some, outcome), np.flatnonzero(~slow), len(some))
-            if (left[members] > 0).mean() > tuning.MOST_DEFERRED:
-                not_worth_it.add(length)
 
         yield from job.parts(briefly, lengths, footprint)
         if (left > 0).any():
@@ -216,7 +207,9 @@ class Sparse(Supervised):
             )
             job.progress.stage = f"with room for {capacity.slots:,} bases"
             model, info = self._at_capacity(on.map, _some(chunk, places, size), D, capacity)
-            pending[places] = again = (info.status >= Status.SLOTS_FULL) & self.patient
+            # Where the slowest fits are put off, so are those that need more room.
+            again = (info.status >= Status.SLOTS_FULL) & (self.settings.unfinished == 0)
+            pending[places] = again
             if not again.all():
                 yield _some((places, (model, info)), np.flatnonzero(~again), len(places))
 

@@ -12,6 +12,8 @@ from prml_jax.numerics.floats import centre, column_moments, epsilon, positive_o
 
 # Neighbours' targets are tied if they differ by less than this share of the mean difference.
 TIE = 0.01
+# Up to this many rows, comparing all pairs takes half as long as XLA's sort.
+MOST_COMPARED = 256
 
 
 class Standardised(NamedTuple):
@@ -73,7 +75,14 @@ def in_order(
     inputs = (inputs - origin) / scale
     places = (inputs * jnp.asarray(np.sqrt(np.arange(D) + np.pi), inputs.dtype)).sum(1)
     numbers = jnp.arange(len(used), dtype=jnp.int32)
-    order = lax.sort((jnp.where(used, places, jnp.inf), targets, numbers), num_keys=2)[2]
+    places, ties = jnp.where(used, places, jnp.inf), jnp.where(used, targets, 0)
+    if len(used) > MOST_COMPARED:
+        order = lax.sort((places, ties, numbers), num_keys=2)[2]
+    else:
+        before = numbers[:, None] < numbers
+        for key in (ties, places):
+            before = (key[:, None] < key) | ((key[:, None] == key) & before)
+        order = numbers.at[before.sum(0, dtype=jnp.int32)].set(numbers)
     filled = order[jnp.minimum(numbers, used.sum() - 1)]
     return Dataset(inputs[filled], targets[filled], weights[order]), order
 

@@ -56,10 +56,17 @@ def centre(
 
 
 def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
-    """Position of the largest entry along the last axis; among near ties, the first.
+    return largest_nonnegative(values)[0]
+
+
+def largest_nonnegative(
+    values: Float[Array, "*rows M"],
+) -> tuple[Int[Array, "*rows"], Float[Array, "*rows"]]:
+    """Along the last axis, the largest entry's position, and its value to within 2M ulps below.
 
     Non-negative floats order as their bits do, so the position can ride in the lowest bits of
-    one integer maximum. XLA vectorises that, and not `argmax`. Negative entries never win.
+    one integer maximum. XLA vectorises that, and not `argmax`. Negative entries never win, and
+    among near ties the first does.
     """
     size = values.shape[-1]
     integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
@@ -70,7 +77,9 @@ def argmax_nonnegative(values: Float[Array, "*rows M"]) -> Int[Array, "*rows"]:
     if size >= 64 and size % 16 == 0:
         # An elementwise maximum fuses with what makes the values, and leaves less to reduce.
         tagged = functools.reduce(jnp.maximum, jnp.split(tagged, 4, axis=-1))
-    return (low_bits - (tagged.max(-1) & low_bits)).astype(jnp.int32)
+    most = tagged.max(-1)
+    position = (low_bits - (most & low_bits)).astype(jnp.int32)
+    return position, lax.bitcast_convert_type(most & ~low_bits, values.dtype)
 
 
 def bulk_moments(

@@ -32,7 +32,10 @@ def _can_fuse(jaxpr: Any) -> bool:
 
 
 def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, in one kernel if it is made of elementwise operations and loops."""
+    """`function(*arguments)`, in one kernel if it is made of elementwise operations and loops.
+
+    A loop's constant start belongs inside `function`: XLA can abort on it as an argument.
+    """
     if not (MUST_ASK and on_one_core.value):
         return function(*arguments)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)

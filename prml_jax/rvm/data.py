@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from prml_jax.numerics.floats import as_float, centre, positive_or, root_weights
@@ -111,7 +112,10 @@ def mixed(data: Data, mixing: Float[Array, "M other"]) -> Data:
 
 def kept_first(params: Params, size: int) -> Int[Array, " size"]:
     """Indices of `size` distinct bases: the kept ones in order, then pruned ones."""
-    return jnp.argsort(jnp.isinf(params.alpha), stable=True)[:size].astype(jnp.int32)
+    M = len(params.alpha)
+    # XLA sorts everything unless the keys are float32, and that takes five times as long.
+    keys = jnp.where(jnp.isinf(params.alpha), 0, M) - jnp.arange(M)
+    return lax.top_k(keys.astype(jnp.float32), size)[1]
 
 
 def init(key: PRNGKeyArray, data: Data) -> Params:

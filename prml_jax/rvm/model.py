@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     tol: ArrayLike
     max_iter: ArrayLike
     basis_cost: ArrayLike | None = None  # for Gaussian noise: the nats that a kept basis must repay
+    unfinished: ArrayLike = 0.0  # under vmap: the share of the fits that may be left running
 
 
 class Centres(NamedTuple):

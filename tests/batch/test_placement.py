@@ -7,11 +7,11 @@ import pytest
 
 from bench import scorers
 from bench.signals import FRIEDMAN1, SINC, low_rank, with_gaps
-from prml_jax import PPCA, RVR, check_fit, fit_many
+from prml_jax import PPCA, RVC, RVR, check_fit, fit_many
 from prml_jax.batch import placement
 from prml_jax.data import arrays
+from prml_jax.iterate import Status
 from prml_jax.many import fitting
-from prml_jax.rvm.solver import tuning
 
 
 @pytest.fixture
@@ -23,16 +23,29 @@ def tables():
 @pytest.mark.slow
 def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, tables):
     curves = SINC.draw(np.random.default_rng(0), 300, 30)
-    jobs = [(PPCA(), tables), (RVR(gamma=0.1), *curves)]
+    labels = curves[0], curves[1] > 0.2
+    jobs = [(PPCA(), tables), (RVR(gamma=0.1), *curves), (RVC(gamma=0.1), *labels)]
     expected = [fit_many(*job).summary() for job in jobs]
     vectorised = dataclasses.replace(placement.place(), vectorised=True)
     monkeypatch.setattr(fitting, "choose", lambda *_, **__: vectorised)
     # Several chunks, so that the slow fits are put off.
     monkeypatch.setattr(placement, "WIDEST_VECTOR", 256)
     monkeypatch.setattr(placement, "MOST_LOADERS", 1)
+    statuses, each = [], placement.Placement.map
+
+    def spy(*arguments, **options):
+        statuses.extend((results := each(*arguments, **options))[1].status)
+        return results
+
+    monkeypatch.setattr(placement.Placement, "map", spy)
     for job, looped in zip(jobs, expected, strict=True):
-        np.testing.assert_allclose(fit_many(*job).summary()["objective"], looped["objective"])
-    assert looped["iterations"].max() > tuning.PATIENCE
+        statuses.clear()
+        found = fit_many(*job).summary()
+        np.testing.assert_allclose(found["objective"], looped["objective"], rtol=1e-6)
+        assert (found["status"] == looped["status"]).all()
+        assert (Status.RUNNING in statuses) != isinstance(job[0], PPCA)
+        # A paused round counts once. Rounding may cost a few fits a round.
+        assert (found["iterations"] == looped["iterations"]).mean() > 0.9
 
 
 def test_an_array_on_an_accelerator_is_fitted_where_it_is(monkeypatch, tables):

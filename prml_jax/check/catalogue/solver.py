@@ -104,7 +104,7 @@ def _move(form: Form, ratio: Array, data: Data, noise: Array) -> dict[str, Any]:
     problem, solution = _solved(form, ratio, data, noise)
     built = moves.build(problem, solution)
     move = moves.best_move(problem, built)
-    moved = moves.apply(built, moves.plan(problem, built, move))
+    moved = moves.apply(*moves.plan(problem, built, move))
     return {
         "log_evidence": solution.log_evidence,
         "built": _by_basis(built),
@@ -123,12 +123,12 @@ def _refined(ratio: Array, data: Data) -> dict[str, Array]:
     problem, solution = _solved(FORMS[", as in float32"], ratio, data, jnp.asarray(jnp.nan))
     tableau = moves.build(problem, solution)
     move = moves.best_move(problem, tableau)
-    table = tableau.table.at[:, N_SLOTS + move.basis].multiply(1 + 1e-5)
-    P = moves._from_residuals(problem, solution, table[:, N_SLOTS:])[0]
-    entering = moves.plan(problem, tableau._replace(table=table), move).entering
+    cells = tableau.cells.at[:N_SLOTS, N_SLOTS + move.basis].multiply(1 + 1e-5)
+    P = moves._from_residuals(problem, solution, cells[:N_SLOTS, N_SLOTS:])[0]
+    _, entering = moves.plan(problem, tableau._replace(cells=cells), move)[1].rows
     return {
         "P": jax.nn.one_hot(solution.slots.basis, M, axis=0) @ P,
-        "entering": entering.row[N_SLOTS:],
+        "entering": entering[N_SLOTS:],
     }
 
 

@@ -39,11 +39,9 @@ class ByLaplace(Likelihood, laplace.LogConcave):
     def fit(
         self, rows: Rows, start: Params | None, settings: Settings, solver: Solver, slots: int
     ) -> tuple[SparseModel, Info]:
-        fit_intercept, dispersion, tol, max_iter, _ = settings
+        fit_intercept, dispersion = settings.fit_intercept, settings.noise_variance
         rows = rows._replace(weights=rows.weights / dispersion).without_unused()
-        kept, guess, info = find_fixed_point(
-            self, rows, start, fit_intercept, tol, max_iter, solver=solver, n_slots=slots
-        )
+        kept, guess, info = find_fixed_point(self, rows, start, settings, solver, slots)
         order = jnp.argsort(jnp.where(jnp.isinf(kept.alpha), rows.design.shape[1], kept.basis))
         basis, alpha = kept.basis[order], kept.alpha[order]
         guess = guess._replace(weights=guess.weights[order])

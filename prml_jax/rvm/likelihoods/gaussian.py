@@ -40,6 +40,7 @@ class GaussianNoise(Likelihood):
             n_slots=slots,
             history=0,
             basis_cost=settings.basis_cost,
+            unfinished=settings.unfinished,
         )
         basis = kept_first(params, slots)
         weights = posterior(Params(params.alpha[basis], params.beta), restrict(data, basis))

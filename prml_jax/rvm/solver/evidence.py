@@ -4,6 +4,7 @@ A round makes single moves, updates all the kept α together, and factorises afr
 MacKay and EM solvers differ only in that joint update.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -12,8 +13,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info, Status, first_status, iterate
-from prml_jax.numerics import loops
+from prml_jax.numerics import loops, regroup
 from prml_jax.numerics.floats import at_floor, epsilon
+from prml_jax.numerics.fusion import on_one_core
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Data, Params, restrict
 from prml_jax.rvm.solver import Solver, moves, tuning
@@ -42,6 +44,11 @@ class State(NamedTuple):
     damping: Float[Array, ""]  # of the next Newton step
     growing: Bool[Array, ""]  # whether this is still the tempered growth from an empty model
     gram_rows: GramRows | None = None  # where there is no whole Gram matrix
+    run: moves.Run | None = None  # the last round's moves, where a round may be paused
+
+    @property
+    def paused(self) -> ArrayLike:
+        return self.run is not None and self.run.moving
 
 
 @on_any_device
@@ -56,9 +63,11 @@ def maximise_evidence(
     n_slots: int,
     history: int,
     basis_cost: ArrayLike | None = None,
+    unfinished: ArrayLike = 0,
 ) -> tuple[Params, Info]:
     """Run `solver` to a maximum of (7.85), less any `basis_cost` for each basis that is kept.
 
+    Under vmap, the share `unfinished` of the fits may be left RUNNING.
     `rvm.fit` is the public, differentiable form.
     """
     problem = normalise(data, noise_variance, n_slots)._replace(basis_cost=basis_cost)
@@ -68,15 +77,20 @@ def maximise_evidence(
     )
     solution = _first_solution(problem, start, solver, n_slots)
     tol = jnp.asarray(tol, data.targets.dtype) * (tuning.PLATEAU if solver == "sequential" else 1)
-    on_demand = problem.gram is None and list_length(problem, n_slots)
-    gram_rows = GramRows.first(problem, n_slots) if on_demand else None
+    state = State(solution, jnp.zeros_like(tol), (solution.slots.ratio == 0).all())
+    if (listed := list_length(problem, n_slots)) and problem.gram is None:
+        state = state._replace(gram_rows=GramRows.first(problem, n_slots))
+    elif not (listed or on_one_core.value):
+        state = state._replace(run=moves.Run.blank(problem, n_slots))
     state, info = iterate(
         lambda state: advance(problem, data, state, solver, tol),
-        State(solution, jnp.zeros_like(tol), (solution.slots.ratio == 0).all(), gram_rows),
+        state,
         status=status,
         objective=solution.log_evidence,
         max_iter=max_iter,
         history=history,
+        loop=functools.partial(regroup.while_loop, unfinished=unfinished),
+        paused=lambda state: state.paused,
     )
     status = _judge_noise(problem, state.solution, info.status)
     slots = state.solution.slots
@@ -139,7 +153,7 @@ def _renumbered(state: State, basis: Int[Array, " K"]) -> State:
 def one_round(
     problem: Problem, data: Data, state: State, solver: Solver, tol: Array
 ) -> tuple[State, Float[Array, ""], Int[Array, ""]]:
-    old, damping, growing, _ = state
+    old, damping, growing, *_ = state
     sequential = solver == "sequential"
     resolution = _resolution(problem, old)
     tol = tol + resolution
@@ -153,7 +167,7 @@ def one_round(
     else:
         never = jnp.where(growing, least, jnp.inf)
         thresholds = moves.Thresholds(least, never, never)
-    run = moves.make_moves(problem, moves.build(problem, old), thresholds, growing)
+    run = moves.make_moves(problem, moves.build(problem, old), thresholds, growing, state.run)
     noise = jnp.where(run.n_moves > 0, problem.best_noise(run.tableau.misfit), old.slots.noise)
     moved = run.tableau.slots._replace(noise=noise)
 
@@ -170,7 +184,7 @@ def one_round(
 
     # Factorise, and fall back on the moves alone, or on nothing, if the evidence falls short.
     choice, new = _first_acceptable(
-        problem, [updated, moved, old.slots], jnp.stack([needed, no_lower, no_lower]), sequential
+        problem, [updated, moved, old.slots], [needed, no_lower, no_lower], sequential
     )
     rise, rejected = new.log_evidence - old.log_evidence, choice > 0
     settled = (jnp.abs(rise) <= tol) & (run.next_gain <= tol) & (run.n_moves == 0)
@@ -182,7 +196,11 @@ def one_round(
         ((settled | stalled) & ~growing, Status.CONVERGED),
     )
     growing &= (run.next_gain > least) & (rise > tol)
-    return State(new, next_damping(damping, rejected), growing), new.log_evidence, status
+    after = State(new, next_damping(damping, rejected), growing)
+    if state.run is not None:
+        after = loops.where(run.moving, state._replace(run=None), after)._replace(run=run)
+        status = first_status((run.moving, Status.RUNNING), otherwise=status)
+    return after, after.solution.log_evidence, status
 
 
 def _resolution(problem: Problem, solution: Solution) -> Float[Array, ""]:
@@ -194,22 +212,16 @@ def _resolution(problem: Problem, solution: Solution) -> Float[Array, ""]:
 
 
 def _first_acceptable(
-    problem: Problem, options: list[Slots], thresholds: Array, best_noise: bool
+    problem: Problem, options: list[Slots], thresholds: list[Array], best_noise: bool
 ) -> tuple[Int[Array, ""], Solution]:
     """Solve each option in turn until one's evidence reaches its threshold, or none is left."""
 
-    def attempt(carry: tuple[Array, Solution]) -> tuple[Array, Solution]:
-        position = carry[0] + 1
+    def attempt(position: Int[Array, ""]) -> tuple[Bool[Array, ""], Solution]:
         slots = jax.tree.map(lambda *leaves: lax.select_n(position, *leaves), *options)
-        return position, solve(problem, slots, best_noise=best_noise)
+        solution = solve(problem, slots, best_noise=best_noise)
+        return solution.log_evidence >= lax.select_n(position, *thresholds), solution
 
-    def rejected(carry: tuple[Array, Solution]) -> Array:
-        position, solution = carry
-        accepted = solution.log_evidence >= thresholds[position]
-        return (position < 0) | (~accepted & (position < len(options) - 1))
-
-    blank = empty_solution(problem, len(options[0].ratio))
-    return loops.while_loop(rejected, attempt, (jnp.int32(-1), blank))
+    return regroup.first_accepted(attempt, len(options))
 
 
 def _judge_noise(problem: Problem, solution: Solution, status: Array) -> Int[Array, ""]:
@@ -237,5 +249,5 @@ def sequential_step(params: Params, data: Data, noise_variance: ArrayLike | None
     problem = normalise(data, noise_variance)
     slots = from_params(problem, params, len(params.alpha))
     tableau = moves.build(problem, solve(problem, slots, best_noise=True))
-    tableau = moves.apply(tableau, moves.plan(problem, tableau, moves.best_move(problem, tableau)))
+    tableau = moves.apply(*moves.plan(problem, tableau, moves.best_move(problem, tableau)))
     return to_params(problem, tableau.slots._replace(noise=problem.best_noise(tableau.misfit)))

@@ -11,18 +11,21 @@ which alters the test of convergence:
 - If it is still cycling much later, the kept α follow (7.116), which is slow but continuous.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info, Status, first_status, iterate
+from prml_jax.numerics import regroup
 from prml_jax.numerics.floats import epsilon, positive_or, root_weights
 from prml_jax.numerics.linalg import transposed
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.rvm.data import Params, Rows, kept_first, prepare
 from prml_jax.rvm.inference import Posterior
 from prml_jax.rvm.laplace import LogConcave, Point, as_regression, find_mode, linearise
+from prml_jax.rvm.model import Settings
 from prml_jax.rvm.solver import Solver, moves, tuning
 from prml_jax.rvm.solver.evidence import State, one_round
 from prml_jax.rvm.solver.problem import from_slot_params, normalise, slot_params, solve
@@ -81,10 +84,7 @@ def find_fixed_point(
     likelihood: LogConcave,
     rows: Rows,
     start: Params | None,
-    fit_intercept: ArrayLike,
-    tol: ArrayLike,
-    max_iter: ArrayLike,
-    *,
+    settings: Settings,
     solver: Solver,
     n_slots: int,
 ) -> tuple[Kept, Point, Info]:
@@ -94,7 +94,7 @@ def find_fixed_point(
         (~jnp.isfinite((t @ design).sum()), Status.NON_FINITE),
         (~likelihood.has_mode(rows), Status.TOO_FEW_ROWS),
     )
-    tolerance = jnp.asarray(tol, t.dtype)
+    tolerance = jnp.asarray(settings.tol, t.dtype)
     zero, zeros = jnp.zeros_like(tolerance), jnp.zeros(n_slots, t.dtype)
     kept = Kept(jnp.arange(n_slots, dtype=jnp.int32), zeros + jnp.inf)
     if start is not None:
@@ -105,11 +105,14 @@ def find_fixed_point(
 
     def step(search: _Search) -> tuple[_Search, Array, Array]:
         rows = Rows(bases.T, t, frequencies)
-        return _step(likelihood, search, rows, fit_intercept, solver, tolerance)
+        return _step(likelihood, search, rows, settings.fit_intercept, solver, tolerance)
 
     guess, steps = Point(zeros, jnp.zeros_like(t)), _StepSizes(zeros + 1, zeros)
     first = _Search(kept, guess, steps, progress, zero)
-    search, info = iterate(step, first, status=status, objective=zero, max_iter=max_iter)
+    loop = functools.partial(regroup.while_loop, unfinished=settings.unfinished)
+    search, info = iterate(
+        step, first, status=status, objective=zero, max_iter=settings.max_iter, loop=loop
+    )
     return search.kept, search.guess, info
 
 

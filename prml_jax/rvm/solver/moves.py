@@ -5,18 +5,18 @@ sparsity S and quality Q of every basis, (7.102)-(7.103). The tableau holds thos
 move by rank-one updates, so that nothing is factorised between moves.
 """
 
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from prml_jax.numerics import regroup
-from prml_jax.numerics.floats import argmax_nonnegative, epsilon, positive_or
+from prml_jax.numerics import loops, regroup
+from prml_jax.numerics.floats import epsilon, largest_nonnegative, positive_or
 from prml_jax.numerics.fusion import as_one_kernel
 from prml_jax.numerics.linalg import sum_leading, transposed
 from prml_jax.rvm.solver import tuning
-from prml_jax.rvm.solver.problem import Problem, Slots, Solution, combination
+from prml_jax.rvm.solver.problem import Problem, Slots, Solution, combination, empty_solution
 from prml_jax.rvm.updates import best_prior_variance
 
 
@@ -30,15 +30,25 @@ class Tableau(NamedTuple):
         quality   [    m        Q   ]
         sparsity  [ −diag Σ     S   ]
 
-    Side by side like this, all of them follow a move by the same rank-one formula.
+    As the `cells` of one array, all of them follow a move by the same rank-one update.
     """
 
+    cells: Float[Array, "K+2 K+M"]
     slots: Slots
-    table: Float[Array, "K K+M"]
-    quality: Float[Array, " K+M"]
-    sparsity: Float[Array, " K+M"]
     misfit: Float[Array, ""]
     slot_of: Int[Array, " M"]  # the slot that holds this basis or a duplicate of it, or −1
+
+    @property
+    def table(self) -> Float[Array, "K K+M"]:
+        return self.cells[:-2]
+
+    @property
+    def quality(self) -> Float[Array, " K+M"]:
+        return self.cells[-2]
+
+    @property
+    def sparsity(self) -> Float[Array, " K+M"]:
+        return self.cells[-1]
 
     @property
     def covariance(self) -> Float[Array, "K K"]:
@@ -60,6 +70,11 @@ class Tableau(NamedTuple):
     def pivots(self) -> Float[Array, " K"]:
         """1/Σₖₖ, with zero for an empty slot."""
         return jnp.where(self.slots.ratio > 0, 1 / self.variance, 0)
+
+
+def _at(array: Array, index: Any) -> Array:
+    """`array[index]`, without the operations that would bring the index within bounds."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _duplicates(gram_rows: Float[Array, "*K M"]) -> Bool[Array, "*K M"]:
@@ -85,11 +100,7 @@ def build(problem: Problem, solution: Solution, rows: Float[Array, "K M"] | None
     if problem.can_square:
         return tableau
     P, Q, S = _from_residuals(problem, solution, tableau.table[:, bases := tableau.bases])
-    return tableau._replace(
-        table=tableau.table.at[:, bases].set(P),
-        quality=tableau.quality.at[bases].set(Q),
-        sparsity=tableau.sparsity.at[bases].set(S),
-    )
+    return tableau._replace(cells=tableau.cells.at[:, bases].set(jnp.vstack([P, Q, S])))
 
 
 def from_products(
@@ -104,14 +115,8 @@ def from_products(
     S = 1 - (whitened**2).sum(0)  # (7.107)
     holds = _duplicates(rows) & kept
     slot = jnp.arange(len(mean), dtype=jnp.int32)
-    return Tableau(
-        slots,
-        table,
-        jnp.concatenate([mean, Q]),
-        jnp.concatenate([-(root**2).sum(0), S]),
-        misfit,
-        jnp.where(holds, slot[:, None], -1).max(0),
-    )
+    cells = jnp.vstack([table, jnp.append(mean, Q), jnp.append(-(root**2).sum(0), S)])
+    return Tableau(cells, slots, misfit, jnp.where(holds, slot[:, None], -1).max(0))
 
 
 class Move(NamedTuple):
@@ -131,14 +136,16 @@ def with_slot_emptied(
     problem: Problem, tableau: Tableau, basis: Int[Array, " K"] | None = None
 ) -> tuple[Array, Array]:
     """s and q, (7.98)-(7.99), once each slot is emptied: of one `basis` a slot, or of all."""
-    S = jnp.maximum(tableau.sparsity[tableau.bases], 1 / problem.max_ratio)
-    S = jnp.where(tableau.slot_of < 0, S, jnp.inf)  # a kept basis cannot enter again
-    P, Q = tableau.table[:, tableau.bases], tableau.quality[tableau.bases]
-    pivot, m = tableau.pivots, tableau.mean
+    pivot, m, K = tableau.pivots, tableau.mean, len(tableau.table)
     if basis is None:
+        P, (Q, S) = tableau.table[:, tableau.bases], tableau.cells[K:, tableau.bases]
+        S = jnp.where(tableau.slot_of < 0, S, jnp.inf)  # a kept basis cannot enter again
         pivot, m = pivot[:, None], m[:, None]
     else:
-        S, P, Q = S[basis], P[jnp.arange(len(m)), basis], Q[basis]
+        which = jnp.arange(3, dtype=basis.dtype)[:, None]
+        rows = jnp.where(which == 0, jnp.arange(K, dtype=basis.dtype), K - 1 + which)
+        P, Q, S = _at(tableau.cells, (rows, K + basis))
+    S = jnp.maximum(S, 1 / problem.max_ratio)
     return S + pivot * P**2, Q + pivot * m * P
 
 
@@ -164,12 +171,11 @@ def best_move(problem: Problem, tableau: Tableau) -> Move:
     own = jnp.arange(2)[:, None] == 0
 
     s, q = with_slot_emptied(problem, tableau)
-    basis = argmax_nonnegative(q**2 / s)
+    basis, score = largest_nonnegative(q**2 / s)
     s, q = with_slot_emptied(problem, tableau, basis)
     # For the slot's own basis, Σ gives s and q directly; (7.104)-(7.105) would cancel.
     s, q = jnp.where(own, pivot - a, s), jnp.where(own, pivot * m, q)
-    q_over_s = q / s
-    left = r + jnp.where(own, -a * m * q_over_s, pivot * m**2 - q * q_over_s)
+    left = r + jnp.where(own, 0, pivot * m**2) - jnp.where(own, a * m, q) * (q / s)
     ratio, misfit = _best_ratio(problem, s, q, left)
 
     # The change in (7.85). By (7.94), |C| is multiplied by `volume`.
@@ -185,54 +191,44 @@ def best_move(problem: Problem, tableau: Tableau) -> Move:
         emptied, gain = gain_at(0 * ratio, r + pivot * m**2), gain - problem.basis_cost
         ratio = jnp.where(gain > emptied, ratio, 0)
         gain = jnp.maximum(gain, emptied) + kept * problem.basis_cost
-    may_enter = (ratio > 0) & (~kept | problem.may_swap)
+    may_enter = (score > 0) & (ratio > 0) & (~kept | problem.may_swap)
     gain = jnp.where(jnp.where(own, kept, may_enter) & (gain > 0), gain, 0).ravel()
 
-    best = argmax_nonnegative(gain)
+    best, gain = largest_nonnegative(gain)
     enters = best >= len(m)
     slot = best - len(m) * enters
-    return Move(gain[best], slot, enters, basis[slot], ratio.ravel()[best])
-
-
-class Term(NamedTuple):
-    """A rank-one change: a basis's row of the swept matrix, its entry for t, and a weight."""
-
-    row: Float[Array, " K+M"]
-    quality: Float[Array, ""]
-    weight: Float[Array, ""]
+    return Move(gain, slot, enters, _at(basis, slot), _at(ratio.ravel(), best))
 
 
 class Sweep(NamedTuple):
-    """A move as two rank-one terms: `leaving` changes a slot's precision, `entering` refills it."""
+    """A move as two rank-one terms: one changes a slot's precision, and one refills the slot.
 
-    slots: Slots
-    slot_of: Int[Array, " M"]
-    leaving: Term
-    entering: Term
+    Each is a basis's row of the swept matrix, times a weight and its column: the row's first K
+    entries, its entry for t, and a one.
+    """
 
-
-def _no_sweep(tableau: Tableau) -> Sweep:
-    zeros = jnp.zeros_like(tableau.quality)
-    nothing = Term(zeros, zeros[0], zeros[0])
-    return Sweep(tableau.slots, tableau.slot_of, nothing, nothing)
+    columns: Float[Array, "2 K+2"]  # with the weights
+    rows: Float[Array, "2 K+M"]
 
 
-def plan(problem: Problem, tableau: Tableau, move: Move) -> Sweep:
-    """The terms that carry out `move`."""
-    slots, table, quality, sparsity, _, slot_of = tableau
-    n_slots, k, j = len(table), move.slot, move.basis
-    is_slot = jnp.arange(n_slots) == k
+def plan(
+    problem: Problem, tableau: Tableau, move: Move, go: ArrayLike = True
+) -> tuple[Tableau, Sweep]:
+    """The tableau after `move` but for its cells, and their change. Unless `go`, none is made."""
+    (cells, slots, misfit, slot_of), K, k, j = tableau, len(tableau.table), move.slot, move.basis
+    is_slot, enters = jnp.arange(K) == k, move.enters & go
 
-    old, new = slots.ratio[k], jnp.where(move.enters, 0, move.ratio)
-    leaving = table[k]
-    change = jnp.where(old > 0, (old - new) / (old * new - (old - new) * leaving[k]), 0)
+    old, new = _at(slots.ratio, k), jnp.where(move.enters, 0, move.ratio)
+    leaving, (m, minus_variance) = _at(cells, k), _at(cells[K:].T, k)
+    change = jnp.where((old > 0) & go, (old - new) / (old * new - (old - new) * minus_variance), 0)
 
     # The entering basis less what the others explain of it, as a sum over the slots.
-    explained = table[:, n_slots + j] + change * leaving[n_slots + j] * leaving[:n_slots]
-    explained = jnp.where(is_slot, -1, explained)
-    index = jnp.where(is_slot & move.enters, j, slots.basis)
-    if problem.gram is not None and n_slots <= tuning.UNROLLED_SLOTS:
-        products = sum_leading(-explained[:, None] * problem.gram[index])
+    column, shared = _at(cells, (slice(None), K + j)), _at(leaving, K + j)
+    explained = jnp.where(is_slot, -1, column[:K] + change * shared * leaving[:K])
+    q, s = column[K] + change * shared * m, column[K + 1] + change * shared**2
+    index = jnp.where(is_slot & enters, j, slots.basis)
+    if problem.gram is not None and K <= tuning.UNROLLED_SLOTS:
+        products = sum_leading(-explained[:, None] * _at(problem.gram, index))
     elif problem.gram is not None:
         products = combination(-explained, index, problem.gram)
     else:
@@ -240,31 +236,29 @@ def plan(problem: Problem, tableau: Tableau, move: Move) -> Sweep:
     if not problem.can_square:
         # One step of iterative refinement: at the other kept bases, `products` is known exactly.
         defect = jnp.where(is_slot, 0, products[index] - slots.precision * explained)
-        products -= (
-            defect @ table[:, n_slots:] + change * (defect @ leaving[:n_slots]) * leaving[n_slots:]
-        )
-    s = sparsity[n_slots + j] + change * leaving[n_slots + j] ** 2
-    q = quality[n_slots + j] + change * leaving[n_slots + j] * quality[k]
-    weight = jnp.where(move.enters, -move.ratio / (1 + move.ratio * s), 0)
+        products -= defect @ cells[:K, K:] + change * (defect @ leaving[:K]) * leaving[K:]
+    weight = jnp.where(enters, -move.ratio / (1 + move.ratio * s), 0)
 
-    slot_of = jnp.where((slot_of == k) & (new == 0), -1, slot_of)
-    return Sweep(
-        slots._replace(basis=index, ratio=jnp.where(is_slot, move.ratio, slots.ratio)),
-        jnp.where(move.enters & _duplicates(problem.gram_rows(j)), k, slot_of),
-        Term(leaving, quality[k], change),
-        Term(jnp.concatenate([explained, products]), q, weight),
+    slots = slots._replace(basis=index, ratio=jnp.where(is_slot & go, move.ratio, slots.ratio))
+    slot_of = jnp.where((slot_of == k) & (new == 0) & go, -1, slot_of)
+    slot_of = jnp.where(enters & _duplicates(problem.gram_rows(j)), k, slot_of)
+    first = jnp.arange(2)[:, None] == 0
+    rows = jnp.where(first, leaving, jnp.concatenate([explained, products]))
+    place = jnp.arange(K + 2)
+    columns = jnp.where(
+        place == K, jnp.where(first, m, q), jnp.where(place > K, 1, rows[:, : K + 2])
     )
+    sweep = Sweep(jnp.where(first, change, weight) * columns, rows)
+    return Tableau(cells, slots, misfit + change * m**2 + weight * q**2, slot_of), sweep
 
 
 def apply(tableau: Tableau, sweep: Sweep) -> Tableau:
     """The tableau after a move."""
-    _, table, quality, sparsity, misfit, _ = tableau
-    for row, q, weight in (sweep.leaving, sweep.entering):
-        table += weight * row[: len(table), None] * row
-        quality += weight * q * row
-        sparsity += weight * row**2
-        misfit += weight * q**2
-    return Tableau(sweep.slots, table, quality, sparsity, misfit, sweep.slot_of)
+    cells = tableau.cells
+    is_sparsity = jnp.arange(len(cells))[:, None] == len(cells) - 1
+    for column, row in zip(*sweep, strict=True):
+        cells += column[:, None] * jnp.where(is_sparsity, row**2, row)
+    return tableau._replace(cells=cells)
 
 
 class Thresholds(NamedTuple):
@@ -276,46 +270,73 @@ class Thresholds(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Where a run of moves has got to."""
+    """Where a run of moves has got to. While it is `moving`, `sweep` is yet to be applied."""
 
     tableau: Tableau
+    sweep: Sweep
+    moving: Bool[Array, ""]
     n_moves: Int[Array, ""]
     gained: Float[Array, ""]
     next_gain: Float[Array, ""]  # of the best move that was not made
 
+    @classmethod
+    def first(cls, tableau: Tableau) -> "Run":
+        zero = jnp.zeros_like(tableau.misfit)
+        nothing = Sweep(*(jnp.zeros((2, size), zero.dtype) for size in tableau.cells.shape))
+        return cls(tableau, nothing, jnp.bool_(True), jnp.int32(0), zero, zero)
 
-def _tempering(problem: Problem, tableau: Tableau) -> Float[Array, ""]:
-    """How many times smaller a growing model takes the noise to be."""
+    @classmethod
+    def blank(cls, problem: Problem, n_slots: int) -> "Run":
+        """Zeros, which are not moving."""
+        run = jax.eval_shape(lambda: cls.first(build(problem, empty_solution(problem, n_slots))))
+        return jax.tree.map(jnp.zeros_like, run)
+
+
+def _tempering(problem: Problem, growing: Bool[Array, ""]) -> list[tuple[Array, Array]]:
+    """For a small model and a large one: what the noise is divided by, and gains multiplied by.
+
+    Tempering inflates gains, and the higher it is, the less its optimum is worth refining.
+    """
     by_rows = problem.n_rows / tuning.ROWS_A_TEMPERING
-    by_rows = jnp.clip(by_rows, tuning.LEAST_TEMPERING, tuning.MOST_TEMPERING)
-    small = (tableau.slots.ratio > 0).sum() < tuning.LARGE_MODEL
-    return jnp.where(small, by_rows, tuning.LARGE_MODEL_TEMPERING)
+    small = jnp.clip(by_rows, tuning.LEAST_TEMPERING, tuning.MOST_TEMPERING)
+    both = jnp.where(growing, jnp.array([small, tuning.LARGE_MODEL_TEMPERING], small.dtype), 1)
+    return list(zip(both, jnp.maximum(both - 1, 1) ** -2, strict=True))
 
 
 def make_moves(
-    problem: Problem, tableau: Tableau, thresholds: Thresholds, growing: Bool[Array, ""]
+    problem: Problem,
+    tableau: Tableau,
+    thresholds: Thresholds,
+    growing: Bool[Array, ""],
+    earlier: Run | None = None,
 ) -> Run:
-    """Make the best move for as long as its gain exceeds its threshold."""
-    limit = tuning.MOVES_A_ROUND + (tableau.slots.ratio > 0).sum()
+    """Make the best move for as long as its gain exceeds its threshold.
+
+    Given an `earlier` run, this one resumes it if it is still moving, and under vmap may itself be
+    returned still moving.
+    """
+    limit = tuning.MOVES_A_ROUND + tableau.slots.n_kept
+    small, large = _tempering(problem, growing)
 
     # A sweep is planned in one pass and applied in the next, which lets XLA update in place.
-    def advance(carry: tuple[Run, Sweep, Bool[Array, ""]]) -> tuple[Run, Sweep, Array]:
-        (tableau, n_moves, gained, _), sweep, _ = carry
-        tableau = apply(tableau, sweep)
+    def advance(run: Run) -> Run:
+        tableau, n_moves = apply(run.tableau, run.sweep), run.n_moves
         # The best noise is the misfit over N, so more rows mean less noise.
-        tempering = jnp.where(growing, _tempering(problem, tableau), 1)
+        tempering, deflation = loops.where(tableau.slots.n_kept < tuning.LARGE_MODEL, small, large)
         move = best_move(problem._replace(n_rows=problem.n_rows * tempering), tableau)
-        # Tempering inflates gains, and the higher it is, the less its optimum is worth refining.
-        move = move._replace(gain=move.gain / jnp.maximum(tempering - 1, 1) ** 2)
+        gain = move.gain * deflation
         change, first, later = thresholds
         least = jnp.where(move.enters | (move.ratio == 0), change, jnp.where(n_moves, later, first))
-        go = (move.gain > least) & (n_moves < limit) & ~problem.is_full(tableau.slots)
-        run = Run(tableau, n_moves + go, gained + jnp.where(go, move.gain, 0), move.gain)
-        return run, plan(problem, tableau, move), go
+        go = (gain > least) & (n_moves < limit) & ~problem.is_full(tableau.slots)
+        gained = run.gained + jnp.where(go, gain, 0)
+        return Run(*plan(problem, tableau, move, go), go, n_moves + go, gained, gain)
 
-    zero = jnp.zeros_like(tableau.misfit)
-    start = Run(tableau, jnp.int32(0), zero, zero), _no_sweep(tableau), jnp.bool_(True)
-    loop = functools.partial(
-        regroup.while_loop, lambda carry: carry[2], advance, stages=regroup.short_steps
-    )
-    return as_one_kernel(lambda start: loop(start)[0], start)
+    def loop(tableau: Tableau) -> Run:
+        run, paused = Run.first(tableau), 0.0
+        if earlier is not None:
+            run, paused = loops.where(earlier.moving, earlier, run), tuning.PAUSED
+        return regroup.while_loop(
+            lambda run: run.moving, advance, run, unfinished=paused, idles=True
+        )
+
+    return as_one_kernel(loop, tableau)

@@ -4,12 +4,14 @@ The evidence has a ridge along which two like bases keep the sum of their ratios
 v and bent in ln v, so the step is taken in v, as far as the first ratio to reach zero.
 """
 
+import math
+
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from prml_jax.numerics import loops
+from prml_jax.numerics import regroup
 from prml_jax.numerics.floats import epsilon
 from prml_jax.rvm.solver import tuning
 from prml_jax.rvm.solver.moves import Tableau
@@ -60,16 +62,18 @@ def newton_step(
     determined, slight = identity - _undetermined(tableau), epsilon(slope) ** 0.5
     information = determined**2 / 2 + slight * identity
 
-    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        damped = jnp.where(free[:, None] & free, curvature + carry[0] * information, identity)
-        factor = lax.linalg.cholesky(damped, symmetrize_input=False)
-        return next_damping(carry[0], True), cho_solve((factor, True), slope)
+    n_attempts = 2 + int(math.log(tuning.MOST_DAMPING / tuning.LEAST_DAMPING, tuning.DAMPING_RISE))
+    dampings = [jnp.minimum(damping, tuning.MOST_DAMPING / 2)]
+    for _ in range(n_attempts - 1):
+        dampings.append(next_damping(dampings[-1], True))
 
-    def failed(carry: tuple[Array, Array]) -> Array:
-        return jnp.isnan(carry[1]).any() & (carry[0] < tuning.MOST_DAMPING)
+    def attempt(position: Int[Array, ""]) -> tuple[Bool[Array, ""], Float[Array, " K"]]:
+        damping = lax.select_n(position, *dampings)
+        damped = jnp.where(free[:, None] & free, curvature + damping * information, identity)
+        step = cho_solve((lax.linalg.cholesky(damped, symmetrize_input=False), True), slope)
+        return ~jnp.isnan(step[0]) | (next_damping(damping, True) >= tuning.MOST_DAMPING), step
 
-    start = jnp.minimum(damping, tuning.MOST_DAMPING / 2), jnp.full_like(slope, jnp.nan)
-    step = loops.while_loop(failed, attempt, start)[1]
+    _, step = regroup.first_accepted(attempt, n_attempts)
     shortening = jnp.maximum(1, -step.min() / most_shrinkage)
     factor = (shortening + step) / shortening
     # Pruning a basis that has all but vanished would gain too little to be chosen as a move.

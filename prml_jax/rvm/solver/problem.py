@@ -48,7 +48,7 @@ class Problem(NamedTuple):
 
     def gram_rows(self, index: Int[Array, "*K"]) -> Float[Array, "*K M"]:
         if self.gram is not None:
-            return self.gram[index]
+            return self.gram.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
         # This way round, XLA transposes the few bases and not all of them.
         return transposed(self.bases @ transposed(self.bases[index]))
 
@@ -68,7 +68,7 @@ class Problem(NamedTuple):
 
     def is_full(self, slots: "Slots") -> Bool[Array, ""]:
         """Whether a basis that should enter might find no slot."""
-        return (slots.ratio > 0).all() & (len(slots.ratio) < len(self.bases))
+        return (slots.n_kept == len(slots.ratio)) & (len(slots.ratio) < len(self.bases))
 
     def charge(self, ratios: Float[Array, " K"]) -> ArrayLike:
         return (
@@ -93,6 +93,10 @@ class Slots(NamedTuple):
     basis: Int[Array, " K"]
     ratio: Float[Array, " K"]
     noise: Float[Array, ""]
+
+    @property
+    def n_kept(self) -> Int[Array, ""]:
+        return (self.ratio > 0).sum()
 
     @property
     def precision(self) -> Float[Array, " K"]:

@@ -46,9 +46,11 @@ PLATEAU = 1e-4
 # its factor at each rejection. With a factor of 8, surfaces take a tenth more rounds.
 LEAST_DAMPING, MOST_DAMPING, DAMPING_RISE = 0.05, 10.0, 4
 
-# On an accelerator, a chunk of regressions gives up on fits that need more rounds than this, for
-# as long as that is under this share of them. A tenth of short curves need more.
-PATIENCE, MOST_DEFERRED = 8, 0.25
+# Under vmap, a round goes on without this share of the fits that are still making moves, which
+# resume in the next. At zero, a batch of short curves launches twice as many moves.
+PAUSED = 0.1
+# On an accelerator, each of several chunks gives up on this share of its fits, the slowest.
+PUT_OFF = 0.07
 
 # Many bases.
 
