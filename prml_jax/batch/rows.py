@@ -11,14 +11,15 @@ from jaxtyping import Float, Int, PyTree
 
 from prml_jax.batch.buckets import aligned
 from prml_jax.batch.chunks import map_chunks
-from prml_jax.batch.placement import Placement, select
+from prml_jax.batch.placement import Placement, cores, select
 from prml_jax.batch.ragged import Ragged
 from prml_jax.batch.results import Results
+from prml_jax.batch.threads import in_threads
 
 TILE_LENGTHS = tuple(32 * 8**power for power in range(8))
 LARGEST_TILE = 2**21  # floats
 TILE_OVERHEAD = 24  # in rows
-LARGE_MAP = 2**27  # bytes
+LARGE_MAP, COPIED_BY_A_THREAD = 2**27, 2**25  # bytes
 
 
 def _tile_length(sizes: Int[np.ndarray, " B"], width: int, fitted_rows: int) -> int:
@@ -79,11 +80,24 @@ def take_rows(
     # `take` is the faster, but would first copy a whole table that is not contiguous.
     if table.flags.c_contiguous:
         taken = aligned(np.empty, rows.shape + table.shape[1:], table.dtype)
-        table.take(rows, axis=0, out=taken, mode="clip")
+        _copy_rows(table, rows.ravel(), taken.reshape(rows.size, *table.shape[1:]))
     else:
         taken = table[rows]
     release_pages(table)
     return taken.astype(np.float64, copy=False)
+
+
+def _copy_rows(table: np.ndarray, rows: Int[np.ndarray, " n"], out: np.ndarray) -> None:
+    """Most of the time goes on the first touch of fresh memory, which threads can share."""
+
+    def copy(rows: np.ndarray, out: np.ndarray) -> None:
+        table.take(rows, axis=0, out=out, mode="clip")
+
+    if (n_parts := min(cores(), out.nbytes // COPIED_BY_A_THREAD)) < 2:
+        return copy(rows, out)
+    parts = zip(np.array_split(rows, n_parts), np.array_split(out, n_parts), strict=True)
+    for _ in in_threads(copy, list(parts), n_parts, lambda: None):
+        pass
 
 
 def release_pages(*arrays: Any) -> None:

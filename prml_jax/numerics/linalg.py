@@ -11,6 +11,8 @@ from prml_jax.numerics.lapack import inverse_cholesky
 
 # Up to this size, one elementwise pass over all the matrices beats a LAPACK call for each.
 ELEMENTWISE_LIMIT = 12
+# So many terms overflow the cache.
+LARGE_SUM = 2**17
 
 
 def inverse_root(matrix: Float[Array, "K K"]) -> tuple[Float[Array, "K K"], Float[Array, ""]]:
@@ -62,15 +64,24 @@ def solve_roots(roots: Float[Array, "K K #many"], b: Float[Array, "K many"]) -> 
 def inverses(roots: Float[Array, "K K many"]) -> Float[Array, "K K many"]:
     """Each A⁻¹, from `inverse_roots`."""
     if len(roots) > ELEMENTWISE_LIMIT:
-        return jnp.einsum("kin,kjn->ijn", roots, roots)
+        each = jnp.moveaxis(roots, -1, 0)
+        return jnp.moveaxis(transposed(each) @ each, 0, -1)
     return sum_leading(roots[:, :, None] * roots[:, None])
 
 
-def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+def transposed(matrix: Float[Array, "*n rows columns"]) -> Float[Array, "*n columns rows"]:
     """A real copy. XLA would fold `.T` into a product, which on a CPU then takes a slower path."""
-    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
+    matrix = lax.optimization_barrier(matrix)
+    return lax.optimization_barrier(matrix.mT if matrix.ndim > 1 else matrix)
 
 
 def sum_leading(terms: Float[Array, "few *rest"] | list[Array]) -> Float[Array, "*rest"]:
     """The sum over a short first axis, as additions, which XLA fuses with what makes the terms."""
     return sum(terms[1:], terms[0])
+
+
+def sum_last(terms: Float[Array, "*rest N"]) -> Float[Array, "*rest"]:
+    """The sum over the last axis, for which XLA stores an eighth of the terms and not all."""
+    if terms.size >= LARGE_SUM and terms.shape[-1] % 8 == 0:
+        terms = sum_leading(jnp.split(terms, 8, axis=-1))
+    return terms.sum(-1)

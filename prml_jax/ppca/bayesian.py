@@ -49,7 +49,7 @@ def choose_rank(
     """The variational posterior's mean, and how many components it supports. Those come first."""
     require_rank(data, max_components)
     data, status = admit(data, 1)
-    rank = jnp.minimum(most_components(data), max_components)
+    rank = most_components(data)
     unit, sample_mean = jnp.sqrt(data.variance), data.sample_mean
     data = compress(data.at_origin().divided(jnp.full_like(sample_mean, unit)))
     tol = jnp.maximum(TOLERANCE, jnp.maximum(tol / data.column_counts.sum(), 16 * epsilon(unit)))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from prml_jax.numerics.floats import as_float, centre, epsilon, positive_or, root_weights
-from prml_jax.numerics.linalg import transposed
+from prml_jax.numerics.linalg import sum_last, transposed
 from prml_jax.numerics.tracing import on_any_device
 
 
@@ -65,7 +65,7 @@ class Data(NamedTuple):
 
     @property
     def column_squares(self) -> Float[Array, " D"]:
-        return (self.weighted**2).sum(1)
+        return sum_last(self.weighted**2)
 
     @property
     def variance(self) -> Float[Array, ""]:

@@ -107,11 +107,14 @@ def _solve(
         found = jnp.bool_(False)
         if start is None and solver == "auto" and complete:
             start, found = spectrum.sketch(data, n_components, rank)
-        start = start or spectrum.first_guess(data, n_components, rank)
+        guess = spectrum.first_guess if complete else spectrum.guess_with_gaps
+        start = start or guess(data, n_components, rank)
         start = start._replace(loadings=spectrum.first_columns(start.loadings, rank))
+        # Outside the branch, this shares its sums over the table with the rest.
+        sketched = start, _in_closed_form(start, data, status, history)
         params, info = loops.cond(
             found,
-            lambda: (start, _in_closed_form(start, data, status, history)),
+            lambda: sketched,
             lambda: maximise_likelihood(data, start, status, tol, max_iter, history),
         )
         W = spectrum.first_columns(spectrum.principal_axes(params.loadings), rank)

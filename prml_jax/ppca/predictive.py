@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from prml_jax.numerics.floats import epsilon, noise_floor, positive_or
-from prml_jax.numerics.linalg import inverse_root, inverse_roots, solve_roots
+from prml_jax.numerics.linalg import inverse_root, inverse_roots, solve_roots, transposed
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.blocks import Blocks, weakest_cut
 from prml_jax.ppca.data import Data, Params, Stats
@@ -68,7 +68,7 @@ def _given(params: Params, X: Float[Array, "N D"]) -> _Rows:
     observed, zeros = (~jnp.isnan(x)).astype(x.dtype), jnp.zeros_like(scale)
     data = Data(jnp.where(observed > 0, x, 0), observed, jnp.ones_like(x[0]), zeros)
     stats, log_density = condition(Params(zeros, W, jnp.ones((), x.dtype)), data)
-    leverage = jnp.maximum(outer_rows(W).T @ stats.covariance.reshape(-1, len(X)), 0)
+    leverage = jnp.maximum(transposed(outer_rows(W)) @ stats.covariance.reshape(-1, len(X)), 0)
     residuals = (data.centred - W @ stats.mean) * observed
     return _Rows(stats, log_density - jnp.log(scale) @ observed, observed, residuals, leverage)
 

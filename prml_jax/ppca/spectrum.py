@@ -15,6 +15,9 @@ OVERSAMPLING = 10
 EIGH_LIMIT_FOR_START = 128
 # The residual, as a share of the least eigenvalue, at which eigenvectors will do as a start.
 ROUGHLY = 0.01
+# With gaps, a start's noise is at most this many times under that of the table filled with means,
+# and an axis has at least this share of it. At 16 for the first, EM takes as many steps.
+MOST_NOISE_BIAS, SHORTEST_AXIS = 4, 0.01
 
 
 def _eigenpairs(data: Data, n: int, tolerance: float = 0) -> subspace.Eigenpairs:
@@ -39,7 +42,7 @@ def _from_eigenpairs(
     values: Float[Array, " M"], axes: Float[Array, "D M"], data: Data, rank: ArrayLike | None
 ) -> Params:
     """W = U(L − σ²I)^½, (12.45), with σ² the mean of the other eigenvalues, (12.46)."""
-    D, M = len(axes), jnp.asarray(len(values) if rank is None else rank, values.dtype)
+    D, M = len(axes), jnp.clip(jnp.asarray(len(values), values.dtype), max=rank)
     values = first_columns(values, rank)
     trace = data.column_squares.sum() / data.weights.sum()
     n_others = positive_or(D - M, jnp.inf)
@@ -79,6 +82,28 @@ def first_guess(data: Data, n_components: int, rank: ArrayLike | None = None) ->
     if min(data.centred.shape) > EIGH_LIMIT_FOR_START:
         return sketch(data, n_components, rank, ROUGHLY)[0]
     return _from_eigenpairs(*_eigenpairs(data, n_components, ROUGHLY), data, rank)
+
+
+@on_any_device
+def guess_with_gaps(data: Data, n_components: int, rank: ArrayLike | None = None) -> Params:
+    """`first_guess` without the bias that comes of counting each gap as its column's mean.
+
+    If a share p of the cells is seen, that multiplies a variance by p and a covariance by p².
+    Undoing it saves EM a tenth to a quarter of its steps, where forming S costs less than one.
+    """
+    (D, length), N = data.centred.shape, data.weights.sum()
+    if min(length, max(EIGH_LIMIT_FOR_START, n_components**2)) < D:
+        return first_guess(data, n_components, rank)
+    S, seen = data.weighted @ data.weighted.T / N, data.column_counts / N
+    unbiased = (S - jnp.diag(jnp.diagonal(S) * (1 - seen))) / seen.mean() ** 2
+    values, axes = subspace.leading(unbiased, n_components, ROUGHLY)
+    # That estimate need not be positive definite, so S bounds the noise, and no axis may vanish.
+    _, _, biased_noise = _from_eigenpairs((axes * (S @ axes)).sum(0), axes, data, rank)
+    n_others = D - (n_components if rank is None else rank)
+    noise = (jnp.trace(unbiased) - first_columns(values, rank).sum()) / n_others
+    noise = jnp.fmax(noise, biased_noise / MOST_NOISE_BIAS)
+    lengths = jnp.sqrt(jnp.maximum(values - noise, SHORTEST_AXIS * noise))
+    return Params(data.sample_mean, first_columns(axes * lengths, rank), noise)
 
 
 def closed_form_log_likelihood(params: Params, data: Data) -> Float[Array, ""]:

@@ -179,7 +179,7 @@ def most_components(data: Data) -> Int[Array, ""]:
 def generous_start(data: Data, width: int) -> Params:
     """Gaps weaken the leading eigenvectors, and more noise than theirs would prune them at once."""
     seen = data.column_counts.mean() / data.weights.sum()
-    start = first_guess(data, width, jnp.minimum(most_components(data), width))
+    start = first_guess(data, width, most_components(data))
     return start._replace(noise_variance=FIRST_NOISE * data.variance * seen)
 
 

@@ -77,7 +77,7 @@ ROUNDS_A_LIST = 8
 STALE_LIST_GAIN = 10.0
 # Gram rows that are computed in one product.
 # One at a time, or all at once, smooth surfaces take about 1.5 times as long.
-GRAM_ROWS_A_PASS = 16
+GRAM_ROWS_A_PASS = 32
 # Up to this many slots, a move needs no matrix product, so that a run of moves can be one kernel.
 # Without it, short curves take 1.35 times as long on JAX 0.10.
 UNROLLED_SLOTS = 48
