@@ -41,9 +41,14 @@ def map_chunks(
     # Large kinds go first, so that small chunks even out the threads at the end.
     for kind, members, size in reversed(groups):
         shares = 1 if cheap or placement.vectorised or workers == 1 else 2 * workers
-        shares = max(shares, -(-len(members) // placement.chunk_size(size, inputs(kind))))
-        # Chunks of equal length share one program on an accelerator.
-        first, *rest = np.array_split(members, min(shares, len(members)))
+        most = placement.chunk_size(size, inputs(kind))
+        if placement.vectorised or len(members) < shares * most:
+            # Chunks of equal length share one program on an accelerator.
+            shares = min(max(shares, -(-len(members) // most)), len(members))
+            first, *rest = np.array_split(members, shares)
+        else:
+            # A full chunk needs no padding, which would copy it.
+            first, *rest = np.split(members, range(most, len(members), most))
         firsts.append((first, kind))
         others += [(some, kind) for some in rest]
     # With one chunk of each kind in front, their programs compile side by side.

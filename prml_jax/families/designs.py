@@ -37,7 +37,7 @@ class Columns:
         return fit_intercept
 
     def n_bases(self, N: int, D: int) -> int:
-        return max(column_bucket(D), 16)
+        return max(column_bucket(D) if D > 64 else -(-D // 8) * 8, 16)
 
     def plan(self, likelihood: Likelihood, dtype: Any = None) -> Plan:
         return Plan(kernel=False, gaussian=likelihood.is_gaussian)
@@ -52,7 +52,7 @@ class Columns:
 
     def seconds(self, N: np.ndarray, D: int) -> np.ndarray:
         """A rough cost of one fit, which decides how much padding is worth a compilation."""
-        return 2e-10 * N * D * (D + 100)
+        return 2e-10 * N * D * (D + 100 + 2 * N * (N < D))
 
     def require_suitable(self, data: Datasets) -> None:
         pass

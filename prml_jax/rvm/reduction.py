@@ -6,6 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from prml_jax.numerics import loops
 from prml_jax.numerics.floats import argmax_nonnegative, epsilon
+from prml_jax.numerics.linalg import transposed
 from prml_jax.rvm.kernels import Kernel
 
 
@@ -16,10 +17,11 @@ def spread_out(
 
     The choice is the same whatever the rows' order and weights.
     """
+    columns = transposed(inputs)
 
     def pick(nearest: Array, _: None) -> tuple[Array, Array]:
-        row = nearest.argmax().astype(jnp.int32)
-        return jnp.minimum(nearest, metric.separation(inputs[row][None], inputs)[0]), row
+        row = argmax_nonnegative(nearest)
+        return jnp.minimum(nearest, metric.separation(inputs[row][None], columns.T)[0]), row
 
     nearest = jnp.where(used, metric.separation(centre[None], inputs)[0], -1)
     return loops.scan(pick, nearest, length=size)[1]

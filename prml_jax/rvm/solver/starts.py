@@ -36,21 +36,23 @@ def wide_start(problem: Problem, n_slots: int) -> Slots:
     and never recovers. In terms of (7.102)-(7.103), (7.87) multiplies each variance by Q²/S.
     With no more bases than rows, this is the empty model.
     """
-    bases, wide = problem.bases, jnp.asarray(problem.basis_cost) > 0
+    # Single precision takes half the time, and with this much noise C is well conditioned.
+    bases, targets = problem.bases.astype(jnp.float32), problem.targets.astype(jnp.float32)
+    wide = jnp.asarray(problem.basis_cost) > 0
     columns, identity = transposed(bases), jnp.eye(bases.shape[1], dtype=bases.dtype)
     noise = tuning.WIDE_NOISE / problem.n_rows
 
     def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         variances, count = carry
-        root, _ = inverse_root(noise * identity + columns * variances @ bases)
+        root, _ = inverse_root(noise.astype(bases.dtype) * identity + columns * variances @ bases)
         whitened = root @ columns
-        Q, S = root @ problem.targets @ whitened, (whitened**2).sum(0)
+        Q, S = root @ targets @ whitened, (whitened**2).sum(0)
         return variances * Q**2 / positive_or(S, 1), count + 1
 
     offered = bases.any(1).astype(bases.dtype)
     first = wide * offered / positive_or(offered.sum(), 1), jnp.int32(0)
     variances, _ = loops.while_loop(lambda c: wide & (c[1] < tuning.WIDE_STEPS), step, first)
-    basis = lax.top_k(variances.astype(jnp.float32), n_slots)[1]
+    basis = lax.top_k(variances, n_slots)[1]
     most = jnp.minimum(problem.n_rows * tuning.WIDE_SHARE, n_slots - 1)
     ratio = jnp.where(jnp.arange(1, n_slots + 1) <= most, variances[basis] / noise, 0)
     return Slots(basis, jnp.where(ratio > 1, ratio, 0), problem.bounded(noise))
