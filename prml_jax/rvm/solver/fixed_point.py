@@ -7,7 +7,8 @@ No objective rises all the way, so a basis can look worth adding until it is in,
 until it is out. Most fits converge regardless. For the others there are two remedies, neither of
 which alters the test of convergence:
 
-- Once a fit is cycling, bases no longer swap, and an α takes shorter steps each time it turns back.
+- Once a fit is cycling, bases no longer swap, and an α takes shorter steps each time it turns back,
+  and longer ones again while it does not.
 - If it is still cycling much later, the kept α follow (7.116), which is slow but continuous.
 """
 
@@ -18,7 +19,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prml_jax.iterate import Info, Status, first_status, iterate
-from prml_jax.numerics import regroup
+from prml_jax.numerics import loops, regroup
 from prml_jax.numerics.floats import epsilon, positive_or, root_weights
 from prml_jax.numerics.linalg import transposed
 from prml_jax.numerics.tracing import on_any_device
@@ -71,12 +72,20 @@ class _StepSizes(NamedTuple):
     last_change: Float[Array, " K"]
 
 
+class _List(NamedTuple):
+    """The shortlisted bases that are not kept, and how many rounds they have served so far."""
+
+    others: Int[Array, " size"]
+    age: Int[Array, ""]  # zero if the next round needs a fresh list
+
+
 class _Search(NamedTuple):
     kept: Kept
     guess: Point  # of the mode
     steps: _StepSizes
     progress: _Progress
     damping: Float[Array, ""]
+    listed: _List | None  # among many bases
 
 
 @on_any_device
@@ -108,7 +117,9 @@ def find_fixed_point(
         return _step(likelihood, search, rows, settings.fit_intercept, solver, tolerance)
 
     guess, steps = Point(zeros, jnp.zeros_like(t)), _StepSizes(zeros + 1, zeros)
-    first = _Search(kept, guess, steps, progress, zero)
+    many = design.shape[1] > max(tuning.FEW_BASES, n_slots + (size := list_size(n_slots)))
+    listed = _List(jnp.zeros(size, jnp.int32), jnp.int32(0)) if many else None
+    first = _Search(kept, guess, steps, progress, zero, listed)
     loop = functools.partial(regroup.while_loop, unfinished=settings.unfinished)
     search, info = iterate(
         step, first, status=status, objective=zero, max_iter=settings.max_iter, loop=loop
@@ -124,7 +135,7 @@ def _step(
     solver: Solver,
     tol: Array,
 ) -> tuple[_Search, Float[Array, ""], Int[Array, ""]]:
-    kept, guess, steps, progress, damping = search
+    kept, guess, steps, progress, damping, listed = search
     # Newton's last step squares the error, so its tolerance can be as large as the last gain.
     near = jnp.where(progress.cycling, 0, jnp.minimum(progress.gain, tuning.MODE_TOLERANCE))
     own = rows.with_bases(kept.basis)
@@ -136,8 +147,14 @@ def _step(
 
     n_slots, unit = len(kept.basis), jnp.ones_like(tol)
     offered, places = jnp.arange(rows.design.shape[1], dtype=jnp.int32), kept.basis
-    if len(offered) > max(tuning.FEW_BASES, n_slots + (size := list_size(n_slots))):
-        offered = _shortlist(linearise(likelihood, at, rows), kept, fit_intercept, size)
+    if listed is not None:
+        others, age = listed
+
+        def fresh() -> Int[Array, " size"]:
+            regression = linearise(likelihood, at, rows)
+            return _shortlist(regression, kept, fit_intercept, len(others))[n_slots:]
+
+        offered = jnp.append(kept.basis, loops.cond(age == 0, fresh, lambda: others))
         rows, places = rows.with_bases(offered), jnp.arange(n_slots, dtype=jnp.int32)
     data = as_regression(likelihood, at, rows, fit_intercept)
     problem = normalise(data, unit, n_slots, reused=False)._replace(
@@ -162,7 +179,16 @@ def _step(
     intercept = data.target_mean - weights @ data.design_mean[places]
     guess = Point(weights, intercept + rows.with_bases(places).design @ weights)
     progress = progress.after(posterior.log_evidence, jnp.abs(new.log_evidence - old.log_evidence))
-    return _Search(kept, guess, steps, progress, damping), posterior.log_evidence, status
+    if listed is not None:
+        # A list serves while the same bases are kept. Only a fresh one can show convergence.
+        changed = (kept.basis != earlier.basis) | (
+            jnp.isinf(kept.alpha) != jnp.isinf(earlier.alpha)
+        )
+        converged = status == Status.CONVERGED
+        status = first_status((converged & (age > 0), Status.RUNNING), otherwise=status)
+        age = jnp.where(changed.any() | converged, 0, (age + 1) % tuning.ROUNDS_A_LIST)
+        listed = _List(offered[n_slots:], age)
+    return _Search(kept, guess, steps, progress, damping, listed), posterior.log_evidence, status
 
 
 def _shortlist(regression: Rows, kept: Kept, fit_intercept: ArrayLike, size: int) -> Array:
@@ -211,7 +237,8 @@ def _against_cycles(
     change = 1 / jnp.where(by_the_book, reestimate(old.alpha, posterior), alpha) - variance
     turned = progress.cycling & (change * steps.last_change < 0)
     divisor = jnp.where(progress.idle_rounds == tuning.STILL_CYCLING, 1, steps.divisor) + turned
-    divisor = jnp.where(by_the_book, jnp.maximum(tuning.DIVISOR_DECAY * divisor, 1), divisor)
+    recovery = jnp.where(change * steps.last_change > 0, tuning.DIVISOR_RECOVERY, 1)
+    divisor = jnp.maximum(jnp.where(by_the_book, tuning.DIVISOR_DECAY, recovery) * divisor, 1)
     alpha = jnp.where(jnp.isinf(alpha), jnp.inf, 1 / (variance + change / divisor))
     return Kept(basis, alpha), _StepSizes(
         divisor, jnp.where(change == 0, steps.last_change, change)

@@ -108,6 +108,9 @@ CYCLING_SHRINKAGE = 0.001
 # Each round then multiplies a step's divisor by this, or early turns would slow an α for good.
 # Without it, the slowest fit to a rare class takes 6 times as many rounds.
 DIVISOR_DECAY = 0.99
+# Before that, each step that does not turn back multiplies its divisor by this.
+# Without it, classifiers with about 50 bases take 1.8 times as many rounds.
+DIVISOR_RECOVERY = 0.8
 
 # Slots. Each number of them costs a compilation, and a fit that fills its slots starts again.
 
