@@ -13,7 +13,7 @@ from unittest import mock
 
 import jax
 import numpy as np
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_classification, make_moons
 
 from bench import rows, signals
 from bench.signals import FRIEDMAN1, FRIEDMAN3
@@ -82,6 +82,11 @@ def high_or_low(n_sets, n_rows):
     return draw
 
 
+def one_against_nine(rng):
+    X, y = make_classification(760, n_informative=10, n_classes=10, random_state=0)
+    return np.stack(10 * [X]), y == np.arange(10)[:, None]
+
+
 def hours(n_sets, n_rows):
     def draw(rng):
         runs = signals.runs_of_hours(rng, n_rows, n_sets, ["time", "temp"])
@@ -122,6 +127,7 @@ WORKLOADS = {
     "weighted": Workload(RVC(gamma=2), moons(256, 40, 0.1, weight=30.0)),
     "rare": Workload(RVC(gamma=2), moons(256, 40, 0.2, weight=5.0, n_rare=2)),
     "large classes": Workload(RVC(gamma=0.3), high_or_low(24, 700)),
+    "rough classes": Workload(RVC(gamma="scale"), one_against_nine),
 }
 
 
@@ -161,10 +167,11 @@ ABLATIONS = [
     ("GRAM_ROWS_A_SLOT", 0, ["separable", "rough weeks"]),
     ("THIN_ROWS_A_SLOT", 0, ["long curves", "wide tables"]),
     ("SHORTEST_LIST", 0, ["smooth surfaces"]),
+    ("LISTED_A_SLOT", NEVER, ["moons", "large classes"]),
     ("ROUNDS_A_LIST", 1, LISTED),
     ("ROUNDS_A_LIST", NEVER, LISTED),
     ("STALE_LIST_GAIN", np.inf, LISTED),
-    ("GRAM_ROWS_A_PASS", 1, ["smooth surfaces"]),
+    ("GRAM_ROWS_A_PASS", 1, ["smooth surfaces", "large surfaces"]),
     ("GRAM_ROWS_A_PASS", NEVER, ["smooth surfaces"]),
     ("ROWS_A_GATHER", 0, ["tall tables"]),
     ("ROUGH_GAIN", 0, CLASSES),
@@ -174,6 +181,7 @@ ABLATIONS = [
     ("CYCLING", NEVER, CLASSES),
     ("STILL_CYCLING", NEVER, ["weighted", "rare"]),
     ("CYCLING_SHRINKAGE", 1, ["weighted", "rare"]),
+    ("DIVISOR_RECOVERY", 1, [*CLASSES, "rough classes"]),
     ("DIVISOR_DECAY", 1, ["weighted", "rare"]),
     ("FEW_SLOTS", tuning.USUAL_SLOTS, ["sinc", "weather", "moons"]),
     ("MANY_SLOTS", tuning.USUAL_SLOTS, ["smooth surfaces", "large classes"]),

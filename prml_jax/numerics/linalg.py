@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from prml_jax.numerics.lapack import inverse_cholesky
+from prml_jax.numerics.tracing import on_any_device
 
 # Up to this size, one elementwise pass over all the matrices beats a LAPACK call for each.
 ELEMENTWISE_LIMIT = 12
@@ -67,6 +68,36 @@ def inverses(roots: Float[Array, "K K many"]) -> Float[Array, "K K many"]:
         each = jnp.moveaxis(roots, -1, 0)
         return jnp.moveaxis(transposed(each) @ each, 0, -1)
     return sum_leading(roots[:, :, None] * roots[:, None])
+
+
+def log_det_less_quadratic(
+    matrices: Float[Array, "K K #many"], b: Float[Array, "K many"]
+) -> Float[Array, " many"]:
+    """ln|A| − bᵀA⁻¹b for each symmetric A. Its derivatives reuse one factorisation."""
+    return _with_solution(matrices, b)[0]
+
+
+@jax.custom_jvp
+def _with_solution(matrices: Array, b: Array) -> tuple[Array, Array, Array]:
+    """That value, and A⁻¹b and A⁻¹, of which its derivatives are made."""
+    roots, log_dets = inverse_roots(matrices)
+    whitened = _times(roots, b[:, None])[:, 0]
+    return log_dets - sum_leading(whitened**2), solve_roots(roots, b), inverses(roots)
+
+
+@_with_solution.defjvp
+@on_any_device
+def _solution_tangents(primals: tuple, tangents: tuple) -> tuple:
+    (_, z, inverse), (dA, db) = (values := _with_solution(*primals)), tangents
+    d_value = sum_leading(sum_leading((inverse + z[:, None] * z) * dA) - 2 * z * db)
+    dz = _times(inverse, db[:, None] - _times(dA, z[:, None]))[:, 0]
+    return values, (d_value, dz, -_times(inverse, _times(dA, inverse)))
+
+
+def _times(A: Float[Array, "I K #many"], B: Float[Array, "K J #many"]) -> Float[Array, "I J many"]:
+    if len(B) > ELEMENTWISE_LIMIT:
+        return jnp.moveaxis(jnp.moveaxis(A, -1, 0) @ jnp.moveaxis(B, -1, 0), 0, -1)
+    return sum_leading([A[:, k, None] * B[k] for k in range(len(B))])
 
 
 def transposed(matrix: Float[Array, "*n rows columns"]) -> Float[Array, "*n columns rows"]:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prml_jax.numerics.linalg import inverse_roots, sum_leading
+from prml_jax.numerics.linalg import log_det_less_quadratic
 from prml_jax.numerics.tracing import on_any_device
 from prml_jax.ppca.data import Data, Params, Stats
 
@@ -24,12 +24,9 @@ def _log_densities(params: Params, data: Data) -> Float[Array, " N"]:
     projected = W.T / sigma2 @ x - (W.T * shift / sigma2) @ observed
     identity = jnp.eye(n_components, dtype=W.dtype)[..., None]
     M = jnp.einsum("dij,dn->ijn", W[:, :, None] * W[:, None], observed) + sigma2 * identity
-    root, log_det = inverse_roots(M / sigma2)
-    log_det_C = D * jnp.log(sigma2) + log_det
-    quadratic = squares / sigma2 - sum_leading(
-        sum_leading(root.swapaxes(0, 1) * projected[:, None]) ** 2
-    )
-    return -0.5 * (D * jnp.log(2 * jnp.pi) + log_det_C + quadratic)
+    # ln|C| + (x − μ)ᵀC⁻¹(x − μ), in its parts with and without M.
+    through_M = log_det_less_quadratic(M / sigma2, projected)
+    return -0.5 * (D * jnp.log(2 * jnp.pi * sigma2) + squares / sigma2 + through_M)
 
 
 @on_any_device

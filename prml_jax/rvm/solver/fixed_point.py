@@ -117,7 +117,8 @@ def find_fixed_point(
         return _step(likelihood, search, rows, settings.fit_intercept, solver, tolerance)
 
     guess, steps = Point(zeros, jnp.zeros_like(t)), _StepSizes(zeros + 1, zeros)
-    many = design.shape[1] > max(tuning.FEW_BASES, n_slots + (size := list_size(n_slots)))
+    size = min(list_size(n_slots), tuning.LISTED_A_SLOT * n_slots)
+    many = design.shape[1] > max(tuning.FEW_BASES, n_slots + size)
     listed = _List(jnp.zeros(size, jnp.int32), jnp.int32(0)) if many else None
     first = _Search(kept, guess, steps, progress, zero, listed)
     loop = functools.partial(regroup.while_loop, unfinished=settings.unfinished)

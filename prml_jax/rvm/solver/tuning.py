@@ -69,6 +69,9 @@ THIN_ROWS_A_SLOT = 5
 # A shortlist has at least this many bases, and otherwise half as many as there are slots.
 # Without either rule, surfaces take about 15% longer.
 SHORTEST_LIST = 64
+# Where the list is weighted anew in each round, it has at most this many bases for each slot.
+# Without it, classifiers take 1.2 to 1.35 times as long.
+LISTED_A_SLOT = 2
 # It serves for at most this many rounds.
 # With one, surfaces take 1.4 times as long; with no limit, weeks of weather take 1.3 times.
 ROUNDS_A_LIST = 8
@@ -76,7 +79,7 @@ ROUNDS_A_LIST = 8
 # Without it, weeks of weather take 1.5 times as long.
 STALE_LIST_GAIN = 10.0
 # Gram rows that are computed in one product.
-# One at a time, or all at once, smooth surfaces take about 1.5 times as long.
+# One at a time, or all at once, smooth surfaces take 1.3 times as long.
 GRAM_ROWS_A_PASS = 32
 # Up to this many slots, a move needs no matrix product, so that a run of moves can be one kernel.
 # Without it, short curves take 1.35 times as long on JAX 0.10.
