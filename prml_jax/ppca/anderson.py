@@ -39,7 +39,10 @@ def extrapolate(
     ridge = positive_or(jnp.sqrt(epsilon(gram)) * jnp.diagonal(gram), 1)
     root, _ = inverse_root(gram + jnp.diag(ridge))
     mix = (root @ (changes @ residual)) @ root
-    return image - mix @ jnp.nan_to_num(image - images[1:]), Memory(images, residuals)
+    further = -mix @ jnp.nan_to_num(image - images[1:])
+    # A saddle is a fixed point too. There the mix leads back against the step, and would be undone
+    # for hundreds of steps, whereas its mirror image doubles the distance from the saddle.
+    return image + jnp.where(further @ residual < 0, -further, further), Memory(images, residuals)
 
 
 class Step(NamedTuple):
