@@ -1,5 +1,6 @@
-"""The second witness: optax's L-BFGS climbs the objective from around each candidate.
+"""The witness: optax's L-BFGS climbs the objective from around each candidate.
 
+`verdict` judges a candidate by its gradient and Hessian, and this is an independent check on that.
 It uses values and gradients only, so it sees what a Hessian cannot: an inflection, a spike, or a
 gradient that is not the objective's own. optax proposes the directions and the line search runs on
 the host, which spares compiling the objective again.

@@ -21,8 +21,13 @@ from prml_jax.rvm.solver import Solver
 class RVC(ClassifierMixin, SparseEstimator):
     """Relevance vector classification (PRML 7.2.3).
 
-    The parameters are `RVR`'s, less `noise_variance`. Each of the `max_iter` rounds finds the
-    weights' mode, and then updates α as if for the regression (7.117)-(7.119) at that mode.
+    Each round finds the weights' mode, and then updates α as if for the regression (7.117)-(7.119)
+    at that mode.
+
+    Args:
+        kernel, degree, coef0, nu, max_candidates: as in `RVR`.
+        gamma: as in `RVR`, but "evidence" gives all the standardised columns one width.
+        fit_intercept, solver, tol, max_iter, warm_start, device, dtype: as in `RVR`.
 
     Attributes:
         classes_: the labels, sorted.

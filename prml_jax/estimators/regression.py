@@ -66,7 +66,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         return self._fit(X, y, sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predictive mean, and its deviation if asked. An RVM's are (7.90)-(7.91)."""
+        """The predictive mean, and its deviation if asked.
+
+        An RVM's are (7.90)-(7.91), unless it fits counts or is pooled.
+        """
         return self._apply("predict", X, return_std)
 
     def predict_interval(self, X: Any, coverage: Any = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -98,8 +101,8 @@ class RVR(Regressor, SparseEstimator):
         kernel: "rbf", "laplacian", "matern", "linear", "poly", "precomputed", or a function that
             takes two tables and returns the kernel between their rows.
         gamma: a number or one for each column, in the data's units; "scale", 1/(D var) for each
-            column; "evidence", from the dense Gaussian process on the same rows; or "ard", the same
-            with a width for each column whether or not the evidence supports that.
+            column; "evidence", from a `GPR` fitted to the same rows; or "ard", the same with a
+            width for each column whether or not the evidence supports that.
         fit_intercept: add a constant with a flat prior.
         solver: "sequential", "mackay" or "em".
         trend: whether a line along each column may enter beside the kernels.
@@ -174,7 +177,11 @@ class RVR(Regressor, SparseEstimator):
 class ARDRegressor(Regressor, SparseEstimator):
     """Linear regression that keeps only the columns for which there is evidence (PRML 7.2).
 
-    This is the RVM with the columns of X as its bases. Its parameters are `RVR`'s.
+    This is the RVM with the columns of X as its bases. It has no kernel, and its noise is Gaussian.
+
+    Args:
+        fit_intercept, solver, noise_variance: as in `RVR`.
+        tol, max_iter, warm_start, device, dtype: as in `RVR`.
 
     Attributes:
         coef_, coef_std_: each column's posterior mean and deviation; zero if it was pruned.

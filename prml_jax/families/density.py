@@ -22,8 +22,9 @@ from prml_jax.families.protocol import Family
 from prml_jax.iterate import Info
 from prml_jax.ppca.data import Data, Params, prepare, standardize
 
-# The cores that an H100 matches on one large table with gaps, and on a batch of small ones.
-ACCELERATOR_CORES = 8, 60
+# The CPU cores that an H100 matches on one large table with gaps, and on a batch of small ones.
+ACCELERATOR_CORES_ONE_TABLE = 8
+ACCELERATOR_CORES_BATCH = 60
 
 
 def scaled_data(
@@ -118,7 +119,8 @@ class Density(Family):
 
     def cost(self, sizes: np.ndarray, n_columns: int) -> Cost:
         total = table_seconds(sizes, n_columns).sum()
-        return Cost(total, total / ACCELERATOR_CORES[len(sizes) > 1], len(sizes))
+        cores = ACCELERATOR_CORES_BATCH if len(sizes) > 1 else ACCELERATOR_CORES_ONE_TABLE
+        return Cost(total, total / cores, len(sizes))
 
     def can_start_from(self, earlier: Family) -> bool:
         return earlier == self

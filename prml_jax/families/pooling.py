@@ -22,9 +22,12 @@ from prml_jax.gp import pooling
 
 # Groups are drawn at random until they hold this many rows, or are the fewest.
 SAMPLE_ROWS, FEWEST_GROUPS = 20_000, 30
-# The curve is held at every distinct input if one of these sizes allows, or else at an even choice.
-# Between chosen knots, a kernel under so many gaps wide would sag, and EM would not settle.
-KNOTS, CHOSEN_KNOTS, GAPS_A_WIDTH = (32, 96, 192), 96, 3.0
+# The shared curve is held as its values at some inputs, the knots. Every distinct input is a knot
+# if one of the sizes in `KNOTS` allows. Otherwise `CHOSEN_KNOTS` are taken evenly from among them.
+KNOTS, CHOSEN_KNOTS = (32, 96, 192), 96
+# With chosen knots, the curve's kernel is at least this many knot spacings wide. Under a narrower
+# one the curve would fall back towards its prior mean between knots, and EM would not settle.
+LEAST_SPACINGS = 3.0
 # Copies and outliers are judged at the start, and again after this many passes.
 # EM ends when one gains under so many nats a group.
 FIRST_PASSES, TOLERANCE, MOST_PASSES = 3, 0.01, 50
@@ -81,8 +84,8 @@ def _start(data: Datasets, trend: Any) -> gp.Population:
     length = 32 * 8 ** int(np.ceil(np.log(max(len(X) / 32, 1)) / np.log(8)))
     rows = gp.Dataset._make(pad_axis(part, 0, length) for part in (X, data.y, data.weights))
     n_sites = float(min(data.ragged.sizes.max(), len(sites)))
-    gaps = 1.0 if len(sites) <= n_knots else GAPS_A_WIDTH
-    return _once(pooling.start, rows, knots, n_sites, gaps, float(trend))
+    spacings = 1.0 if len(sites) <= n_knots else LEAST_SPACINGS
+    return _once(pooling.start, rows, knots, n_sites, spacings, float(trend))
 
 
 def _learn(data: Datasets, options: gp.Options, progress: Progress) -> gp.Population:

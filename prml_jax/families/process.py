@@ -1,4 +1,4 @@
-"""The dense Gaussian process, as a model of its own and as the RVM's twin."""
+"""The Gaussian process, as a model of its own and as the RVM's twin."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping

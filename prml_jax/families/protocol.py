@@ -1,4 +1,8 @@
-"""All that the estimators, `fit_many` and `check_fit` ask of a model."""
+"""All that the estimators, `fit_many` and `check_fit` ask of a model.
+
+A `Family` fits one kind of model and applies the fits. Its `Certificate` tells `check_fit` which
+objective those fits should maximise, and how to get that objective's arguments from one.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -15,10 +19,19 @@ from prml_jax.iterate import Status
 
 
 class Certificate(NamedTuple):
-    """How a fit is put to `check_maxima`: `objective(params, data)` must be at a maximum.
+    """A recipe for checking a fit: `objective(params, data)` must be at a maximum.
 
-    `restate(*arguments(outcome, X, y, weights), *shared)` gives `params` and `data`. `arguments`
-    runs on the host, on stacks less the outcome's shift. `restate` runs under jit, on one fit.
+    A fit is stored in the form that suits prediction, so two steps turn it into those arguments:
+
+    1. `arguments(outcome, X, y, weights)` picks out what is needed, on the host, for a stack of
+       fits. X and y have already had `outcome.shift` subtracted: the offset, if any, that was taken
+       off them in fitting.
+    2. `restate` takes one fit's part of that, followed by `shared`, and returns `params` and
+       `data`. It runs under jit.
+
+    Some moves leave an objective as it is, such as a rotation of PPCA's loadings. `gauge(params,
+    at)` measures those moves from `at`, so that the quick test in `check.screen`, which asks for a
+    strict maximum, can set them aside.
     """
 
     arguments: Callable[[Outcome, np.ndarray, Any, np.ndarray], tuple]
@@ -28,11 +41,14 @@ class Certificate(NamedTuple):
     footprint: Callable[[int, int], int]  # the floats that N rows of D columns need
     shared: tuple = ()
     applies: Callable[[Results, Schema], np.ndarray] | None = None  # if not to every result
-    gauge: Callable[[PyTree, PyTree], Any] | None = None  # as in `check.screen`
+    gauge: Callable[[PyTree, PyTree], Any] | None = None
 
 
 class Family(Protocol):
-    """A model with its settings. It is immutable, and holds no fit."""
+    """One kind of model with its settings, which an estimator builds from its parameters.
+
+    It is immutable, and holds no fit: `fit` returns `Results`, which come back in each `Query`.
+    """
 
     objective: ClassVar[str]  # the name of what a fit maximises
     allows_gaps: ClassVar[bool] = False

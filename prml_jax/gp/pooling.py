@@ -2,7 +2,8 @@
 
 The hidden variables are each group's kernel, effects u and noise precision τ. The curve is not
 among them: it is found by least squares under each group's covariance, with u and y integrated out.
-So it cannot take up the groups' offsets, and needs no slow exchange with them.
+So it cannot absorb the groups' offsets. If the curve and the offsets were updated in turn, EM would
+need many passes to settle how much of the targets belongs to each.
 """
 
 from typing import NamedTuple
@@ -39,7 +40,8 @@ JITTER = 1e-8
 LEAST_NOISE = VAGUE * JITTER
 # The first kernel is this many times as wide as the narrowest, and interpolates as a spline does.
 BASIS_WIDTH = 5
-# Spare shares of the kernels, and effects that are not correlated, count as this many groups.
+# The learned priors are blended with defaults, which weigh as much as this many groups. The
+# defaults are `_spare` for the kernels' probabilities, and no correlation between the effects.
 PRIOR_GROUPS = 1.0
 # At the start: the noise's share of the targets' variance, and the rows that its prior counts as.
 FIRST_NOISE, FIRST_ROWS = 0.01, 2.0
@@ -84,12 +86,12 @@ def start(
     rows: Dataset,
     knots: Float[Array, "knots D"],
     n_sites: ArrayLike,
-    gaps: ArrayLike,
+    spacings: ArrayLike,
     trend: ArrayLike,
 ) -> Population:
     """For the `rows` of all groups, of which one has at most `n_sites` distinct inputs.
 
-    No kernel of the curve will be narrower than so many `gaps` between knots.
+    No kernel of the curve will be narrower than `spacings` times the distance between near knots.
     """
     origin, scale = input_scales(rows)
     level, variance = _bulk(rows.targets, rows.weights)
@@ -102,7 +104,7 @@ def start(
     one, knots = jnp.ones_like(level), (knots - origin) / scale
     apart = dense.squared_distances(knots, knots)
     nearest = jnp.where((knots[:, None] != knots).any(2), apart, jnp.inf).min(1)
-    width = (gaps * jnp.sqrt(jnp.sort(nearest)[n_knots // 4])).clip(1e-3, 1) * BASIS_WIDTH
+    width = (spacings * jnp.sqrt(jnp.sort(nearest)[n_knots // 4])).clip(1e-3, 1) * BASIS_WIDTH
     kernel = Components(1.5 * one, jnp.full(D, width**-2), one, VAGUE * jnp.not_equal(trend, 0))
     whitener, _ = _whitener(kernel, knots)
     return Population(

@@ -1,7 +1,7 @@
-"""What the RVM takes from its dense twin, the Gaussian process on the same rows.
+"""What the RVM takes from its twin, the Gaussian process on the same rows.
 
 An RVM is a process of low rank. Its evidence rewards ever narrower kernels, and its variance
-collapses wherever it keeps no basis. So the dense process chooses the width, and gives intervals.
+collapses wherever it keeps no basis. So the twin chooses the width, and gives intervals.
 """
 
 from typing import NamedTuple
