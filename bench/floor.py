@@ -15,7 +15,7 @@ from prml_jax import PPCA, RVR, fit_many
 EXPONENTIAL = 20  # flops
 
 
-def rvm_flops(rounds, N=100, K=7, moves=31):
+def rvm_flops(rounds, N=100, K=7, moves=17):
     """`moves` is the mean that a profile of these curves shows."""
     kernel, gram = N**2 * (EXPONENTIAL + 5), N**3
     return kernel + gram + moves * 11 * K * N + rounds * (2 * K**2 * N + 2 * K**3 + 4 * K * N)

@@ -4,12 +4,14 @@
 same objective again would otherwise get a verdict on the old data.
 """
 
+import contextlib
+import contextvars
 import functools
 import gc
 import inspect
 import weakref
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -19,6 +21,18 @@ from prml_jax.check.rewrite import rewrite
 from prml_jax.numerics import compiler
 
 _LITTLE_WORK = 2e7
+_stored: contextvars.ContextVar[Callable | None] = contextvars.ContextVar("stored", default=None)
+
+
+@contextlib.contextmanager
+def kept_by(stored: Callable) -> Iterator[None]:
+    """Keep programs between processes. Not for users' objectives, which can hold their data."""
+    # Where JAX keeps programs itself, one that it has loaded could not be saved again.
+    token = _stored.set(None if jax.config.values["jax_compilation_cache_dir"] else stored)
+    try:
+        yield
+    finally:
+        _stored.reset(token)
 
 
 def x64_enabled() -> bool:
@@ -84,8 +98,17 @@ def _compile(
         return jax.tree.unflatten(jax.tree.structure(shapes), flat)
 
     work = passes * sum(x.size for x in jax.tree.leaves((jaxpr.consts, like)))
-    executable = finish(jax.jit(run).lower(jaxpr.consts, *like), hasty=work < _LITTLE_WORK)
-    return compiler.Program.of(executable, jaxpr.consts)
+    lowered, hasty = jax.jit(run).lower(jaxpr.consts, *like), work < _LITTLE_WORK
+
+    def compile(_: str = "") -> compiler.Program:
+        return compiler.Program.of(finish(lowered, hasty))
+
+    if (stored := _stored.get()) is None:
+        program = compile()
+    else:
+        trees = str(lowered.in_tree), str(lowered.out_tree)
+        program = stored((lowered.as_text(), trees, hasty), jax.devices()[:1], compile)
+    return program._replace(executable=functools.partial(program.executable, jaxpr.consts))
 
 
 def _forget_traces() -> None:

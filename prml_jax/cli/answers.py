@@ -156,7 +156,8 @@ def impute(task: Task, errors: bool, coverage: float, draws: int | None, seed: i
 
 
 def transform(task: Task) -> None:
-    task.model.require("transform", "transform")
+    # The imputer's `transform` fills gaps, and gives no components.
+    task.model.require("inverse_transform", "transform")
     (X, _, groups, _), chosen = task.rows_to_extend()
     fits = task.model.fits
     latents = fits.transform(X, groups)[:, : int(fits.summary()["components"].max())]

@@ -190,9 +190,12 @@ def check(
 ) -> None:
     """Check every formula, or a model's fit, by autodiff."""
     if model is None:
+        from prml_jax.batch.store import stored
         from prml_jax.check.catalogue import run_catalogue
+        from prml_jax.check.programs import kept_by
 
-        report = run_catalogue()
+        with kept_by(stored):
+            report = run_catalogue()
     elif file is None:
         raise ValueError("check MODEL also needs the FILE that the model was fitted to")
     else:

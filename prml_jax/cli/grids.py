@@ -25,7 +25,8 @@ def _require_few(n_rows: int) -> None:
 
 def grid(text: str, model: Model, reading: Reading) -> Table:
     """From FIRST,LAST or FIRST,LAST,COUNT. A logarithm's points are even in the logarithm."""
-    ends, count = split([text])[:2], split([text])[2:] or [str(USUAL_POINTS)]
+    parts = split([text])
+    ends, count = parts[:2], parts[2:] or [str(USUAL_POINTS)]
     if len(ends) < 2 or len(count) > 1 or not count[0].isdecimal() or int(count[0]) < 2:
         raise ValueError(
             f"--grid takes FIRST,LAST or FIRST,LAST,COUNT, such as 0,23,24; got {text!r}"

@@ -41,7 +41,7 @@ def _doubtful_rate(
 ) -> tuple:
     """The logarithm of the rate's mean, and its variance over that mean squared.
 
-    The rate's doubled root is taken as Gaussian. Its logarithm is far from that where counts are
+    2√rate is taken as Gaussian. Its logarithm is far from that where counts are
     zero. The variance is the twin's, if the RVM's has collapsed below it.
     """
     mean, variance = predict_log_rate(model, inputs)

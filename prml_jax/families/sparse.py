@@ -39,10 +39,12 @@ from prml_jax.rvm.twin import choose, shared_part
 # The pruned bases that are nearest to entering are checked along with the kept ones.
 CHALLENGERS = 4
 UNFINISHED = Status.RUNNING, Status.SLOTS_FULL, Status.RANK_TOO_LOW
-# On one input, and on several.
-MOST_SECONDS_A_ROW = 1e-5, 1e-3
-# A fit by the Laplace approximation is this many regressions' work. An H100 matches so many cores.
-BY_LAPLACE = 8, 6
+# The most that a row adds to a fit's time, on one input and on several.
+CURVE_SECONDS_A_ROW, SURFACE_SECONDS_A_ROW = 1e-5, 1e-3
+# A fit by the Laplace approximation takes as long as this many regressions.
+LAPLACE_WORK = 8
+# On such fits, an H100 is as quick as this many cores.
+LAPLACE_ACCELERATOR_CORES = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +71,12 @@ class Sparse(Supervised):
     def cost(self, sizes: np.ndarray, n_columns: int) -> Cost:
         plan, seconds = self.design.plan(self.likelihood), self.design.seconds(sizes, n_columns)
         if plan.kernel:
-            # Many rows have only some candidates, and a curve a thin root.
-            seconds = np.minimum(seconds, sizes * MOST_SECONDS_A_ROW[n_columns > 1])
-        work, cores = (1, process.ACCELERATOR_CORES) if plan.gaussian else BY_LAPLACE
+            # Of many rows only some are candidates, and a curve's kernel matrix has low rank.
+            a_row = SURFACE_SECONDS_A_ROW if n_columns > 1 else CURVE_SECONDS_A_ROW
+            seconds = np.minimum(seconds, sizes * a_row)
+        work, cores = LAPLACE_WORK, LAPLACE_ACCELERATOR_CORES
+        if plan.gaussian:
+            work, cores = 1, process.ACCELERATOR_CORES
         n_programs = (
             len(np.unique(np.searchsorted(self.design.borders(n_columns), sizes)))
             if len(sizes) > 1
@@ -189,7 +194,9 @@ class Sparse(Supervised):
         if population:
             shared, spread = on.map(shared_part, (twins, chunk.inputs), (population,), size)
             chunk = chunk._replace(targets=(chunk.targets - shared) / spread)
-        return chunk._replace(weights=chunk.weights * twins.precisions), twins, choice
+        # A twin that failed discounts nothing, so that the fit meets the same fault and names it.
+        precisions = np.where(twins.precisions > 0, twins.precisions, 1)
+        return chunk._replace(weights=chunk.weights * precisions), twins, choice
 
     def _fit_chunk(self, job: Job, chunk: tuple, N: int) -> Iterator[Part]:
         """Fit at each capacity in turn, for as long as any dataset needs more."""

@@ -75,7 +75,9 @@ def in_order(
     inputs = (inputs - origin) / scale
     places = (inputs * jnp.asarray(np.sqrt(np.arange(D) + np.pi), inputs.dtype)).sum(1)
     numbers = jnp.arange(len(used), dtype=jnp.int32)
-    places, ties = jnp.where(used, places, jnp.inf), jnp.where(used, targets, 0)
+    # NaN compares with nothing, so its row would get no place and go unnoticed.
+    places = jnp.where(used, jnp.nan_to_num(places), jnp.inf)
+    ties = jnp.where(used, jnp.nan_to_num(targets), 0)
     if len(used) > MOST_COMPARED:
         order = lax.sort((places, ties, numbers), num_keys=2)[2]
     else:

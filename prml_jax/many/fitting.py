@@ -199,6 +199,8 @@ def _warm(family: Family, data: Datasets, earlier: Fits | None) -> Start | None:
     if earlier is None:
         return None
     schema = data.schema
+    if not family.can_start_from(family):
+        raise ValueError("this model cannot start from an earlier fit, so leave out `start`")
     if not isinstance(earlier, Fits) or not earlier.estimator._is_start_for(family, data):
         raise ValueError("start must come from fit_many with the same kind of model and columns")
     datasets = earlier._usable_positions(data.labels)[:, None]

@@ -1,6 +1,5 @@
 """XLA's options, and the bounded cache of all compiled programs."""
 
-import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -39,10 +38,8 @@ class Program(NamedTuple):
     kernels: int
 
     @classmethod
-    def of(cls, executable: jax.stages.Compiled, *leading: Any) -> "Program":
-        """With its `leading` arguments bound."""
-        kernels = KERNELS_A_PROGRAM + (executable.as_text() or "").count(" fusion(")
-        return cls(functools.partial(executable, *leading) if leading else executable, kernels)
+    def of(cls, executable: jax.stages.Compiled) -> "Program":
+        return cls(executable, KERNELS_A_PROGRAM + (executable.as_text() or "").count(" fusion("))
 
 
 class _Entry:

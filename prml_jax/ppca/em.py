@@ -56,9 +56,8 @@ def _by_blocks(function: Callable[[Data], Any], data: Data, length: int) -> Any:
         return jax.tree.map(jnp.add, total, of_block(first)), None
 
     firsts = jnp.arange(0, N, length)
-    return lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0])), firsts)[
-        0
-    ]
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0]))
+    return lax.scan(add, zeros, firsts)[0]
 
 
 @on_any_device

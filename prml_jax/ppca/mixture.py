@@ -221,11 +221,15 @@ def _is_sound(fit: MixtureFit) -> Bool[Array, "*fits"]:
 
 
 def _ranking(trials: MixtureFit, margin: Array) -> Int[Array, " n_init"]:
-    """Sound trials first, best first. Of those within `margin` of the best, the earliest."""
+    """Sound trials first, best first. Of those within `margin` of the best, the earliest.
+
+    A collapsed trial's likelihood says nothing, so those go by their smallest cluster's weight.
+    """
     grade = jnp.where(_is_sound(trials), 0, jnp.maximum(trials.info.status, 1))
     value = trials.info.objective
     best = jnp.where(grade == grade.min(), value, -jnp.inf).max()
-    return jnp.lexsort((jnp.maximum(best - value, margin), grade))
+    smallest = trials.collapsed.any(1) * trials.mixture.weights.min(1)
+    return jnp.lexsort((jnp.maximum(best - value, margin), -smallest, grade))
 
 
 def _in_order(fit: MixtureFit, variance: Float[Array, ""], rank: ArrayLike) -> MixtureFit:

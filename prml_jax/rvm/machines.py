@@ -121,9 +121,8 @@ def fit_kernel(
             root if n_candidates == N else root[:, numbers],
             jnp.eye(min(n_lines, 1), n_lines, dtype=root.dtype),
         )
-        thin = jnp.where(
-            short, jnp.nan, jnp.concatenate([root, lines[:1]]).T
-        )  # NaN ends it at once
+        # NaN ends the fit at once.
+        thin = jnp.where(short, jnp.nan, jnp.concatenate([root, lines[:1]]).T)
         model, info = GAUSSIAN.fit(
             Rows(thin, targets, weights), start, settings, solver, slots, mixing
         )

@@ -60,7 +60,7 @@ class SparseModel(NamedTuple):
     target_variance: Float[Array, ""]
     centres: Centres | None = None
     moments: Posterior | None = None  # for a classifier, the Gaussian to predict with
-    twin: Process | None = None  # the dense process that chose the kernel's width
+    twin: Process | None = None  # the Gaussian process that chose the kernel's width
     basis_cost: Float[Array, ""] | None = None  # as in `Settings`
 
     @property

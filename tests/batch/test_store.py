@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 from prml_jax.batch import store
+from prml_jax.check.catalogue import ENTRIES, run_catalogue
+from prml_jax.check.programs import kept_by
+from prml_jax.numerics import compiler
 from prml_jax.numerics.compiler import Program
 
 ONE = np.float32(1)
@@ -188,3 +191,14 @@ def test_programs_that_come_from_jaxs_own_cache_are_kept_soundly(folder, tmp_pat
     settings |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     first, _ = answer(**settings, PRML_JAX_CACHE="off")
     chex.assert_trees_all_equal(first, answer(**settings)[0], answer(**settings)[0])
+
+
+def test_the_catalogues_programs_are_kept_only_on_request(folder):
+    def check():
+        compiler.clear()
+        run_catalogue(ENTRIES[:1]).assert_ok()
+        return sorted(folder.glob("*"))
+
+    assert check() == []
+    with kept_by(store.stored):
+        assert check() == check() != []

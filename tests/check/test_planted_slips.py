@@ -78,7 +78,7 @@ REGRESSION = {
     ],
     "rvm.fit: prune": [
         (MOVES + "best_move", "jnp.where(kept, a * tableau.variance, 1)", "1"),
-        (MOVES + "plan", "(slot_of == k) & (new == 0), -1", "(slot_of == k) & (new == 0), k"),
+        (MOVES + "plan", "(new == 0) & go, -1", "(new == 0) & go, k"),
     ],
     "rvm.fit: re-estimate": [
         (MOVES + "best_move", "pivot - a", "pivot"),

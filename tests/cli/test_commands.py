@@ -62,6 +62,7 @@ def test_impute_needs_no_model_and_draws_repeat_the_table(cli):
     np.testing.assert_array_equal(np.ptp(cells, axis=0) > 0, rows[list("abcd")].isna())
 
     write(rows.assign(c=rows["c"].where(rows.index != 4, 50)), "new.csv")
+    assert "does not apply" in cli("transform imputer.npz gaps.csv", status=1).err
     scored = cli("score imputer.npz new.csv --rows").table
     assert (scored["p_value"].idxmin(), scored["worst_column"][4]) == (4, "c")
     cli("plot imputer.npz new.csv --out chart.svg")

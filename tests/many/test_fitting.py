@@ -65,6 +65,7 @@ def test_hopeless_datasets_say_why_and_harm_no_other(curves):
         fits = fit_many(RVR(), xs, ys)
     assert (len(caught), list(fits), 1 in fits) == (1, [0], False)
     causes = ["too few rows", "too few rows", "infinity at row 5", "NaN at row 9", "overflow"]
+    assert fits.summary()["status"].tolist()[3:5] == ["non finite"] * 2
     for at, cause in enumerate(causes, 1):
         assert cause in fits.failed[at]
         with pytest.raises(KeyError, match=cause):

@@ -34,7 +34,7 @@ def test_threads_share_one_compilation_and_a_failure_is_not_kept():
         attempts.append(1)
         if len(attempts) == 1:
             raise KeyboardInterrupt
-        return compiler.Program.of(jax.jit(jax.numpy.subtract).lower(1.0, 1.0).compile(), 5.0)
+        return compiler.Program.of(jax.jit(lambda x: 5 - x).lower(1.0).compile())
 
     with pytest.raises(KeyboardInterrupt):
         compiler.cached("key", compile)

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,3 +57,36 @@ def test_many_roots_solve_their_systems_and_an_indefinite_one_spoils_only_itself
     assert_allclose(own.T[:-1], np.linalg.solve(matrices, b.T[..., None])[:-1, :, 0])
     assert_allclose(shared, np.linalg.solve(matrices[0], b))
     assert np.isnan(log_dets[-1])
+
+
+@pytest.mark.parametrize(("size", "n_matrices"), [(3, 4), (3, 1), (13, 4)])
+def test_the_log_determinant_less_the_quadratic_has_numpys_value_and_jaxs_curvature(
+    size, n_matrices
+):
+    rng = np.random.default_rng(0)
+    roots, b = rng.normal(size=(n_matrices, size, size + 2)), rng.normal(size=(4, size))
+    direction = rng.normal(size=roots.shape), rng.normal(size=b.shape)
+
+    def ours(roots, b):
+        return linalg.log_det_less_quadratic(jnp.moveaxis(roots @ roots.mT, 0, -1), b.T).sum()
+
+    def dense(roots, b, xp=jnp):
+        A = xp.broadcast_to(roots @ roots.mT, (4, size, size))
+        each = [
+            xp.linalg.slogdet(a)[1] - x @ xp.linalg.solve(a, x) for a, x in zip(A, b, strict=True)
+        ]
+        return sum(each)
+
+    def to_second_order(function):
+        both = jax.value_and_grad(function, (0, 1))
+        return hasty(lambda *point: jax.jvp(both, point, direction))(roots, b)
+
+    found = to_second_order(ours)
+    assert_allclose(found[0][0], dense(roots, b, np), rtol=1e-10)
+    chex.assert_trees_all_close(found, to_second_order(dense), rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("length", [40, 2**16, 2**16 + 1])
+def test_a_sum_over_the_last_axis_is_numpys_at_any_size(length):
+    terms = np.random.default_rng(0).random((3, length))
+    assert_allclose(hasty(linalg.sum_last)(terms), terms.sum(1), rtol=1e-12)

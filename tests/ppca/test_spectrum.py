@@ -62,3 +62,13 @@ def test_a_table_too_large_for_eigh_reaches_the_same_maximum(monkeypatch, signal
 def test_float32_finds_the_small_axes_beside_a_huge_one():
     S = covariance([1e6, 20, 10] + [0.3] * 21, 0).astype(np.float32)
     assert_allclose(leading(S)[0], [1e6, 20, 10], rtol=0.03)
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+def test_the_start_with_gaps_is_near_the_complete_tables_fit(rank):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 2)) @ rng.normal(size=(2, 8)) + rng.normal(size=(40_000, 8))
+    data = ppca.prepare(np.where(rng.random(X.shape) < 0.4, np.nan, X))
+    start = hasty(lambda data: spectrum.guess_with_gaps(data, 3 if rank else 2, rank))(data)
+    assert_allclose(ppca.covariance(start), np.cov(X.T), atol=0.15, rtol=0.05)
+    assert not start.loadings[:, 2:].any()

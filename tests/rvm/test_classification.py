@@ -3,10 +3,10 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_classification, make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 
-from prml_jax import rvm
+from prml_jax import RVC, check_fit, fit_many, rvm
 from prml_jax.iterate import Status
 from prml_jax.rvm.solver import tuning
 from tests.hasty import hasty
@@ -153,3 +153,12 @@ def test_float32_under_vmap_agrees_and_lowers_for_accelerators_without_float64()
         lines = export(*stacks).mlir_module().splitlines()
     assert not any("f64" in line for line in lines)
     assert {"HIGHEST" in line for line in lines if "stablehlo.dot_general" in line} == {True}
+
+
+@pytest.mark.slow
+def test_a_class_with_many_bases_converges_in_few_rounds_to_a_maximum_over_all_of_them():
+    X, y = make_classification(760, n_informative=10, n_classes=10, random_state=0)
+    Xs, ys = np.stack(4 * [X]), y == np.arange(4)[:, None]
+    fits = fit_many(RVC(gamma="scale"), Xs, ys)
+    assert fits.summary()["iterations"].max() < 100
+    check_fit(fits, Xs, ys).assert_ok()

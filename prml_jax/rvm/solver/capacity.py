@@ -32,9 +32,8 @@ class Plan(NamedTuple):
         if n_rows <= tuning.SMALL_GRAM:
             slots = tuning.FEW_SLOTS
         elif not self.gaussian:
-            slots = (
-                tuning.USUAL_SLOTS
-            )  # labels and counts carry little information, so few bases stay
+            # Labels and counts carry little information, so few bases stay.
+            slots = tuning.USUAL_SLOTS
         return slots * (3 if many and self.stationary and n_columns > tuning.FEW_COLUMNS else 1)
 
     def capacities(
