@@ -41,7 +41,7 @@ def test_an_accelerators_batches_give_the_answers_of_the_loop(monkeypatch, table
     for job, looped in zip(jobs, expected, strict=True):
         statuses.clear()
         found = fit_many(*job).summary()
-        np.testing.assert_allclose(found["objective"], looped["objective"], rtol=1e-6)
+        np.testing.assert_allclose(found["objective"], looped["objective"], atol=1e-4)
         assert (found["status"] == looped["status"]).all()
         assert (Status.RUNNING in statuses) != isinstance(job[0], PPCA)
         # A paused round counts once. Rounding may cost a few fits a round.

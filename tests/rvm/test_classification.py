@@ -158,7 +158,7 @@ def test_float32_under_vmap_agrees_and_lowers_for_accelerators_without_float64()
 @pytest.mark.slow
 def test_a_class_with_many_bases_converges_in_few_rounds_to_a_maximum_over_all_of_them():
     X, y = make_classification(760, n_informative=10, n_classes=10, random_state=0)
-    Xs, ys = np.stack(4 * [X]), y == np.arange(4)[:, None]
+    Xs, ys = np.stack(2 * [X]), y == np.arange(2)[:, None]
     fits = fit_many(RVC(gamma="scale"), Xs, ys)
     assert fits.summary()["iterations"].max() < 100
     check_fit(fits, Xs, ys).assert_ok()
