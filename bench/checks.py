@@ -15,7 +15,6 @@ import numpy as np
 from jax.scipy.stats import multivariate_normal, norm
 
 from prml_jax import check
-from prml_jax.check.catalogue import run_catalogue
 from prml_jax.check.report import Printable
 
 Check = Callable[[], Printable]
@@ -76,7 +75,6 @@ CASES: dict[str, Callable[[], Check]] = {
     "1,000 such models, N = 200": lambda: gaussians(1000, 200),
     "100,000 coupled parameters": lambda: chain(100_000),
     "the Gaussian mixture's EM step, 16 problems": mixture,
-    "the catalogue": lambda: run_catalogue,
 }
 
 

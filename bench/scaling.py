@@ -102,7 +102,7 @@ def measured(job, folder):
 
 
 def limits():
-    print_header("job", "time, cold", "peak memory", "result")
+    print_header("job", "first call", "peak memory", "result")
     with tempfile.TemporaryDirectory() as folder:
         in_fresh_process(write_inputs, Path(folder))
         for name, job in LIMITS.items():
