@@ -121,6 +121,7 @@ def test_fixed_noise_is_kept_and_gives_normal_intervals(sinc):
     assert (lower[:, 1] < lower[:, 0]).all()
 
 
+@pytest.mark.slow
 def test_each_column_gets_a_width_where_the_evidence_supports_it(surface, rng):
     model, new = GPR().fit(*surface), rng.uniform(-2, 2, (100, 3))
     assert model.gamma_[2] < model.gamma_[0] / 10

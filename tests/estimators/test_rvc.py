@@ -188,6 +188,7 @@ def test_the_iteration_limit_warns(moons):
         assert not RVC(max_iter=2).fit(*moons).converged_
 
 
+@pytest.mark.slow
 def test_any_finite_input_gives_probabilities_and_separable_classes_are_separated(rng):
     def draw(kind, n_rows):
         X, y = rng.normal(size=(n_rows, 2)), np.arange(n_rows) % 3
@@ -260,6 +261,7 @@ def test_scikit_learns_checks_pass():
     estimator_checks.check_dataframe_column_names_consistency("", RVC())
 
 
+@pytest.mark.slow
 def test_copies_do_not_narrow_the_kernel_and_a_rule_on_few_inputs_is_learned(rng):
     x = rng.uniform(0, 10, (10, 40, 1))
     y = rng.random((10, 40)) < 1 / (1 + np.exp(-2 * np.sin(x[..., 0])))

@@ -107,6 +107,7 @@ def test_pure_noise_is_not_fitted(rng):
     assert fits.summary()["noise_std"].min() > 0.75
 
 
+@pytest.mark.slow
 def test_noise_free_targets_are_fitted_closely(sinc):
     x, _ = sinc
     y = rbf_kernel(x, x[[3, 40, 77]], gamma=0.2) @ [1.0, -2.0, 0.5]
@@ -127,6 +128,7 @@ def test_a_few_rows_give_a_fit_that_says_its_noise_is_undetermined(sinc, n_rows)
     assert np.isfinite(model.predict_interval(GRID)).all()
 
 
+@pytest.mark.slow
 def test_a_kernel_that_interpolates_is_flagged(sinc):
     with pytest.warns(NoiseWarning):
         model = RVR(gamma=1e8).fit(sinc[0][:30], sinc[1][:30])
@@ -298,6 +300,7 @@ def test_one_far_row_does_not_set_the_width(rng, far, height):
 
 
 @pytest.mark.parametrize("trend", [0, 3])
+@pytest.mark.slow
 def test_fine_structure_is_found_beyond_widths_that_show_none(rng, trend):
     x = rng.random((5, 200, 1))
     y = trend * x[..., 0] + np.sin(200 * x[..., 0]) + 0.2 * rng.normal(size=(5, 200))

@@ -164,6 +164,7 @@ def test_weight_slides_between_like_bases_in_a_few_rounds():
     assert max(info.n_iter for info in infos) <= 25
 
 
+@pytest.mark.slow
 def test_a_long_real_series_with_many_close_bases_converges_in_a_few_rounds():
     table = pd.read_csv(WEATHER)
     hours, temperatures = np.arange(1000), table["temp"].dropna().to_numpy()
